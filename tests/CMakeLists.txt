@@ -55,35 +55,33 @@ function(canon_tests label)
   catch_discover_tests(${label}_tests ${prefix} PROPERTIES LABELS ${label} SKIP_REGULAR_EXPRESSION "SKIPPED: ")
 endfunction()
 
-canon_tests(unit
-  cli/command_test.cpp
-  core/parameters_test.cpp
-  core/scalar_test.cpp
-  cpu/device_test.cpp
-  io/checkpoint_test.cpp
-  io/config_test.cpp
-  io/safetensors_test.cpp
-  layers/attention_suite_test.cpp
-  layers/custom_policy_test.cpp
-  layers/linear_suite_test.cpp
-  layers/policies_test.cpp
-  model/session_test.cpp
-  train/memory_test.cpp
-  train/trainer_test.cpp)
-canon_tests(kernel cpu/canon_test.cpp cpu/fusions_test.cpp cpu/kernels_test.cpp cpu/precision_test.cpp
-            cpu/routing_test.cpp)
+# Sets `list` to every *_test.cpp in the folders of ARGN, so a new file joins its program by being there.
+function(find_tests list)
+  list(TRANSFORM ARGN APPEND /*_test.cpp)
+  file(GLOB found RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS ${ARGN})
+  set(${list} ${found} PARENT_SCOPE)
+endfunction()
+
+find_tests(sources cli core hazards io layers model train)
+list(REMOVE_ITEM sources model/allocation_test.cpp)
+canon_tests(unit ${sources} cpu/device_test.cpp)
+
+find_tests(sources cpu)
+list(REMOVE_ITEM sources cpu/device_test.cpp)
+canon_tests(kernel ${sources})
+
 canon_tests(allocation model/allocation_test.cpp)
 canon_tests(reference reference/convolution_test.cpp reference/models_test.cpp)
 
-canon_tests(playground playground/command_test.cpp playground/run_test.cpp playground/summary_test.cpp
-            reference/tasks_test.cpp tasks/tasks_test.cpp)
+find_tests(sources playground tasks)
+canon_tests(playground ${sources} reference/tasks_test.cpp)
 target_link_libraries(playground_tests PRIVATE canon::playground)
 get_target_property(has_mpi canon_playground CANON_HAS_MPI)
 target_compile_definitions(playground_tests PRIVATE CANON_MPIRUN="$<$<BOOL:${has_mpi}>:${MPIEXEC_EXECUTABLE}>"
                                                     CANON_EXPERIMENTS_DIR="${PROJECT_SOURCE_DIR}/experiments")
 
 if(CANON_HAS_CUDA)
-  set(sources cuda/kernels_test.cpp cuda/models_test.cpp)
+  find_tests(sources cuda)
   join_sources(device_tests sources)
   add_library(device_tests OBJECT ${sources})
   target_compile_options(device_tests PRIVATE ${CANON_FLAGS})
@@ -108,43 +106,9 @@ if(CANON_USES_NVCC)
                    -P ${CMAKE_CURRENT_SOURCE_DIR}/cuda/binaries.cmake)
 endif()
 
-# What follows tests the build, so a sanitizer has nothing to add.
-if(CANON_SANITIZED)
-  return()
+# These test the build, so a sanitizer has nothing to add.
+if(NOT CANON_SANITIZED)
+  include(compiler/tests.cmake)
 endif()
 
-canon_tests(compiler compiler/compiler_test.cpp)
-target_compile_definitions(compiler_tests PRIVATE CANON_COMPILE="'${CMAKE_CXX_COMPILER}' '-I${PROJECT_SOURCE_DIR}/include'")
-
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_test(NAME "the kernels compile for AVX-512"
-           COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -march=cooperlake -c ${PROJECT_SOURCE_DIR}/src/cpu_float.cpp -o avx512.o
-                   -I${PROJECT_SOURCE_DIR}/include "-I$<JOIN:$<TARGET_PROPERTY:Eigen3::Eigen,INTERFACE_INCLUDE_DIRECTORIES>,;-I>"
-           COMMAND_EXPAND_LISTS)
-endif()
-
-add_test(NAME "example: embed" COMMAND embed)
-add_test(NAME "example: custom_mixer" COMMAND custom_mixer)
-set_tests_properties("example: custom_mixer" PROPERTIES PASS_REGULAR_EXPRESSION "0 2 0 3 0 1 0 2 0 3 0 1")
-add_test(NAME "example: own_playground"
-         COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:own_playground> -DWORK=${CMAKE_CURRENT_BINARY_DIR}/own_playground
-                 -DEXAMPLE=${PROJECT_SOURCE_DIR}/examples/own_playground -P ${CMAKE_CURRENT_SOURCE_DIR}/playground/own.cmake)
-add_test(NAME "the README shows embed.cpp"
-         COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/compiler/readme.cmake)
-
-if(CANON_INSTALL)
-  set(prefix ${CMAKE_CURRENT_BINARY_DIR}/installed)
-  add_test(NAME "install" COMMAND ${CMAKE_COMMAND} --install ${PROJECT_BINARY_DIR} --prefix ${prefix})
-  add_test(NAME "another project finds the installed library"
-           COMMAND ${CMAKE_CTEST_COMMAND} --build-and-test ${CMAKE_CURRENT_SOURCE_DIR}/compiler/consumer
-                   ${CMAKE_CURRENT_BINARY_DIR}/consumer --build-generator ${CMAKE_GENERATOR}
-                   --build-options -DCMAKE_PREFIX_PATH=${prefix} -DEigen3_DIR=${Eigen3_DIR} --test-command embed)
-  # Building this would compile the kernels and the playground a second time, so it is only configured.
-  add_test(NAME "another project adds a playground"
-           COMMAND ${CMAKE_COMMAND} -S ${PROJECT_SOURCE_DIR}/examples/own_playground -G ${CMAKE_GENERATOR}
-                   -B ${CMAKE_CURRENT_BINARY_DIR}/own_project -DCMAKE_PREFIX_PATH=${prefix} -DEigen3_DIR=${Eigen3_DIR}
-                   -Dnlohmann_json_DIR=${nlohmann_json_DIR} -DCLI11_DIR=${CLI11_DIR})
-  set_tests_properties("install" PROPERTIES FIXTURES_SETUP installed LABELS compiler)
-  set_tests_properties("another project finds the installed library" "another project adds a playground"
-                       PROPERTIES FIXTURES_REQUIRED installed LABELS compiler)
-endif()
+include(embedding.cmake)
