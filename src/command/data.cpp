@@ -32,7 +32,9 @@ int data(const DataArguments& arguments) {
   for (Index number = 0; number < arguments.count && std::cout; ++number) {
     Random random = stream.random(number);
     const tasks::Instance instance = task->draw(random, split);
-    std::cout << R"({"tokens": )" << Json(instance.tokens) << R"(, "mask": )" << Json(instance.mask) << "}\n";
+    std::cout << R"({"tokens": )" << Json(instance.tokens) << R"(, "mask": )" << Json(instance.mask);
+    if (!instance.slice.empty()) std::cout << R"(, "slice": )" << Json(instance.slice);
+    std::cout << "}\n";
   }
   return 0;
 }

@@ -10,6 +10,8 @@
 #include <canon/tasks/lano.hpp>
 #include <canon/tasks/mano.hpp>
 #include <canon/tasks/mixture.hpp>
+#include <canon/tasks/ngram.hpp>
+#include <canon/tasks/structured.hpp>
 
 namespace canon::detail {
 namespace {
@@ -28,13 +30,17 @@ const TaskPreset& find_preset(const std::string& name, const std::string& prefix
 // Each reader has every key of its task in `settings`. It describes a file by its contents, so that a file may move.
 using Reader = void (*)(const Fields& settings, const fs::path& directory, TaskSetup& setup);
 
-void read_depo(const Fields& settings, const fs::path& /*directory*/, TaskSetup& setup) {
+tasks::DepoOptions depo_options(const Fields& settings) {
   const std::vector<Index> lengths = settings.integers("len", 2, 2);
-  setup.task = std::make_shared<tasks::Depo>(tasks::DepoOptions{settings.size("N", 0),
-                                                                settings.size("K", 0),
-                                                                {settings.size("V", 0), lengths[0], lengths[1]},
-                                                                settings.size("M", 0),
-                                                                settings.flag("separator", false)});
+  return {settings.size("N", 0),
+          settings.size("K", 0),
+          {settings.size("V", 0), lengths[0], lengths[1]},
+          settings.size("M", 0),
+          settings.flag("separator", false)};
+}
+
+void read_depo(const Fields& settings, const fs::path& /*directory*/, TaskSetup& setup) {
+  setup.task = std::make_shared<tasks::Depo>(depo_options(settings));
 }
 
 void read_brevo(const Fields& settings, const fs::path& /*directory*/, TaskSetup& setup) {
@@ -47,17 +53,41 @@ void read_mano(const Fields& settings, const fs::path& /*directory*/, TaskSetup&
       settings.size("L", 0), settings.text("ops", ""), settings.flag("augment", false), settings.size("modulus", 0)});
 }
 
-void read_lano(const Fields& settings, const fs::path& directory, TaskSetup& setup) {
+/// Also puts the rules in the description.
+tasks::Grammar grammar_for(const Fields& settings, const fs::path& directory, TaskSetup& setup) {
   const Json& given = settings.json().at("grammar");
   settings.expect(given != "", "grammar", "the path of the authors' file for this preset, from PhysicsLM4");
   settings.expect(given.is_null() || given.is_string() || given.is_object(), "grammar",
                   "a file's path, or settings to draw one with");
-  const tasks::Grammar grammar = given.is_null()     ? tasks::Grammar::standard()
-                                 : given.is_string() ? read_grammar(directory / given.get<std::string>())
-                                                     : draw_grammar(given, settings.prefix() + "grammar.");
-  setup.task = std::make_shared<tasks::Lano>(grammar);
+  tasks::Grammar grammar = given.is_null()         ? tasks::Grammar::standard()
+                           : given.is_string()     ? read_grammar(directory / given.get<std::string>())
+                           : given.contains("all") ? parse_grammar(given, settings.prefix() + "grammar")
+                                                   : draw_grammar(given, settings.prefix() + "grammar.");
   setup.description["grammar"] = grammar.levels();
   setup.description["terminals"] = grammar.terminals();
+  return grammar;
+}
+
+void read_lano(const Fields& settings, const fs::path& directory, TaskSetup& setup) {
+  setup.task = std::make_shared<tasks::Lano>(grammar_for(settings, directory, setup));
+}
+
+void read_ngram(const Fields& settings, const fs::path& /*directory*/, TaskSetup& setup) {
+  const auto rule = [&](const char* key) {
+    const std::vector<Index> numbers = settings.integers(key, 3, 3);
+    return tasks::NgramRule{numbers[0], numbers[1], numbers[2]};
+  };
+  setup.task = std::make_shared<tasks::Ngram>(
+      tasks::NgramOptions{settings.real("stable", 0), settings.real("polysemous", 0), settings.real("scrambled", 0),
+                          settings.size("S", 0), settings.size("length", 0), rule("rule_a"), rule("rule_b"),
+                          settings.integer("instances", 0, 0), settings.flag("compact", false)});
+}
+
+void read_structured(const Fields& settings, const fs::path& directory, TaskSetup& setup) {
+  setup.task = std::make_shared<tasks::Structured>(tasks::StructuredOptions{
+      settings.real("depo", 0), settings.real("lano", 0), settings.real("mano", 0), depo_options(settings),
+      grammar_for(settings, directory, setup), settings.size("L", 0), settings.size("modulus", 0),
+      settings.size("kl_sentences", 0), settings.integer("instances", 0, 0), settings.flag("compact", false)});
 }
 
 void read_capo(const Fields& settings, const fs::path& /*directory*/, TaskSetup& setup) {
@@ -104,9 +134,17 @@ void read_mixture(const Fields& settings, const fs::path& directory, TaskSetup& 
 }  // namespace
 
 TaskSetup read_task(const Fields& given, const fs::path& directory) {
-  static const std::map<std::string, Reader> readers{
-      {"depo", read_depo}, {"brevo", read_brevo}, {"mano", read_mano},   {"lano", read_lano},      {"capo", read_capo},
-      {"copy", read_copy}, {"text", read_file},   {"tokens", read_file}, {"mixture", read_mixture}};
+  static const std::map<std::string, Reader> readers{{"depo", read_depo},
+                                                     {"brevo", read_brevo},
+                                                     {"mano", read_mano},
+                                                     {"lano", read_lano},
+                                                     {"capo", read_capo},
+                                                     {"copy", read_copy},
+                                                     {"text", read_file},
+                                                     {"tokens", read_file},
+                                                     {"mixture", read_mixture},
+                                                     {"ngram", read_ngram},
+                                                     {"structured", read_structured}};
   given.expect(given.has("name"), "name", "that of a task");
   const TaskPreset& preset = find_preset(given.text("name", ""), given.prefix());
   Json settings = changed(Json::parse(find_preset(preset.kind, "").settings), Json::parse(preset.settings));

@@ -97,6 +97,33 @@ void add_capo(Presets& presets) {
   }
 }
 
+/// The published screen: a constant rate, no clipping, and a finite set of instances.
+void add_screens(Presets& presets) {
+  const auto add = [&](const char* name, const char* kind, const char* settings, Index layers, Index context) {
+    presets.push_back(
+        {name,
+         kind,
+         settings,
+         join(R"({"width": 256, "heads": 4, "mlp_width": 1024, "norm_eps": 1e-6, "init_deviation": 0.02,)",
+              R"( "layers": )", layers, "}"),
+         join(R"({"batch": 4, "accumulate": 8, "steps": 2000, "floor": 1, "beta2": 0.95, "eps": 1e-8,)",
+              R"( "weight_decay": 0.1, "clip": 0, "validation_size": 2000, "test_size": 2000,)", R"( "context": )",
+              context, "}"),
+         {3e-4}});
+  };
+  add("ngram", "ngram",
+      R"({"stable": 1, "polysemous": 0, "scrambled": 0, "S": 512, "length": 128, "rule_a": [487, 479, 86],
+          "rule_b": [489, 9, 94], "instances": 20000, "compact": false})",
+      24, 256);
+  add("ngram-polysemous", "ngram", R"({"stable": 0, "polysemous": 1})", 24, 256);
+  add("ngram-scrambled", "ngram", R"({"stable": 0, "scrambled": 1})", 24, 256);
+  add("memory", "ngram", R"({"polysemous": 1, "scrambled": 1})", 24, 256);
+  add("structured", "structured",
+      R"({"depo": 0.4, "lano": 0.3, "mano": 0.3, "N": 100, "K": 16, "V": 3, "len": [5, 7], "M": 10, "grammar": null,
+          "L": 5, "modulus": 23, "kl_sentences": 16, "instances": 20000, "compact": false})",
+      6, 2048);
+}
+
 void add_small(Presets& presets) {
   const std::vector faster{3e-3, 1e-2, 3e-2};
   const auto add = [&](const char* name, const char* kind, const char* settings, const std::string& model,
@@ -119,6 +146,12 @@ void add_small(Presets& presets) {
       small_model(32, 1, R"(, "tied": true)"), R"({"context": 46, "batch": 16, "warmup": 100, "weight_decay": 0.01})",
       faster);
   add("copy-small", "copy", R"({"N": 31})", small_model(32, 1), small_training(64, 1000));
+  add("memory-small", "ngram", R"({"polysemous": 1, "scrambled": 1, "S": 32, "length": 16, "compact": true})",
+      small_model(32, 3), small_training(21, 1500));
+  add("structured-small", "structured",
+      R"({"N": 4, "K": 2, "len": [1, 2], "M": 2, "grammar": {"depth": 3}, "L": 1, "modulus": 5, "kl_sentences": 64,
+          "compact": true})",
+      small_model(32, 2), small_training(32, 1000));
   add("text", "text", R"({"file": "", "held_out": 0.05})", small_model(64, 2), small_training(128, 2000));
   add("tokens", "tokens", R"({"file": "", "held_out": 0.05, "format": "decimal", "vocab": null})", small_model(64, 2),
       small_training(128, 2000));
@@ -135,6 +168,7 @@ const std::vector<TaskPreset>& task_presets() {
     add_mano(presets);
     add_lano(presets);
     add_capo(presets);
+    add_screens(presets);
     presets.push_back({"copy",
                        "copy",
                        R"({"N": 500})",

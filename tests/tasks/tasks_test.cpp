@@ -7,6 +7,9 @@
 #include <canon/tasks/lano.hpp>
 #include <canon/tasks/mano.hpp>
 #include <canon/tasks/mixture.hpp>
+#include <canon/tasks/ngram.hpp>
+#include <canon/tasks/structured.hpp>
+#include <ranges>
 
 #include "support/test.hpp"
 
@@ -305,6 +308,146 @@ TEST_CASE("a mixture keeps its parts apart, by weight") {
     next[prefix.size() > 4 && prefix[0] >= 5 ? prefix[prefix.size() - 4] : 4] = 1;  // Copies only for the second.
   });
   CHECK((scores["a.accuracy"].value == 0 && scores["b.accuracy"].value == 1 && scores["b.exact_match"].value == 1));
+}
+
+TEST_CASE("the n-gram tasks have the published layout, rules and shares") {
+  const Ngram suite({.polysemous = 1, .scrambled = 1});
+  CHECK(suite.vocab() == 10240);
+  Random random;
+  std::map<std::string, double> seen, by_a, by_b;
+  for (int i = 0; i < 1200; ++i) {
+    Instance instance = suite.draw(random, Split::Train);
+    Tokens& tokens = instance.tokens;
+    seen[instance.slice] += 1;
+    if (instance.slice.starts_with("mode")) {
+      REQUIRE(tokens[1] == (instance.slice == "mode_a" ? 5990 : 5991));
+      tokens.erase(tokens.begin() + 1);
+    }
+    REQUIRE((tokens.size() == 133 && tokens[0] == 9999 && tokens[3] == 9995 && tokens[132] == 9998));
+    REQUIRE(
+        (std::ranges::count(instance.mask, 1) == 128 && instance.mask.back() == 0 && instance.mask.end()[-129] == 1));
+    tokens.erase(tokens.begin() + 3);
+    double &a = by_a[instance.slice], &b = by_b[instance.slice];
+    for (std::size_t t = 3; t < 131; ++t) {
+      a += tokens[t] - 6000 == (487 * (tokens[t - 2] - 6000) + 479 * (tokens[t - 1] - 6000) + 86) % 512 ? 1 : 0;
+      b += tokens[t] - 6000 == (489 * (tokens[t - 2] - 6000) + 9 * (tokens[t - 1] - 6000) + 94) % 512 ? 1 : 0;
+    }
+  }
+  for (const auto& [slice, share] :
+       {std::pair{"stable", 1.0 / 3}, {"mode_a", 1.0 / 6}, {"mode_b", 1.0 / 6}, {"scrambled", 1.0 / 3}})
+    CHECK(near(seen[slice], 1200 * share, 5 * std::sqrt(1200 * share)));
+  CHECK((by_a["stable"] == 128 * seen["stable"] && by_a["mode_a"] == 128 * seen["mode_a"]));
+  CHECK(by_b["mode_b"] == 128 * seen["mode_b"]);
+  CHECK(near(by_a["scrambled"], seen["scrambled"] / 4, 5 * std::sqrt(seen["scrambled"] / 4)));  // One in 512.
+  CHECK_ERROR("can take 133 tokens", suite.check_context(132));
+  CHECK_ERROR("not all zero", Ngram({.stable = 0}));
+  CHECK_ERROR("without compact", Ngram({.symbols = 4000}));
+}
+
+TEST_CASE("the published n-gram rules have the published periods") {
+  const auto period = [](const NgramRule& rule, Index a, Index b) {
+    Index steps = 0;
+    for (Index x = a, y = b; steps == 0 || x != a || y != b; ++steps)
+      x = std::exchange(y, (rule.first * x + rule.second * y + rule.offset) % 512);
+    return steps;
+  };
+  Random random;
+  Index longest_a = 0, longest_b = 0, repeating = 0;
+  for (int i = 0; i < 800; ++i) {
+    const Index a = random.below(512), b = random.below(512);
+    longest_a = std::max(longest_a, period(NgramOptions{}.rule_a, a, b));
+    longest_b = std::max(longest_b, period(NgramOptions{}.rule_b, a, b));
+    repeating += period(NgramOptions{}.rule_a, a, b) < 128 ? 1 : 0;
+  }
+  CHECK((longest_a == 192 && longest_b == 768));
+  CHECK(near(static_cast<double>(repeating), 200, 5 * std::sqrt(800 * 0.25 * 0.75)));
+}
+
+TEST_CASE("a screening task has one instance to a window, from a finite set, and scores its slices apart") {
+  const Ngram suite({.polysemous = 1, .scrambled = 1, .symbols = 32, .length = 6, .instances = 5, .compact = true});
+  std::set<Tokens> training, test;
+  for (Index number = 0; number < 100; ++number) {
+    training.insert(suite.window({1, Split::Train, 64}, number).tokens);
+    test.insert(suite.window({1, Split::Test, 64}, number).tokens);
+  }
+  CHECK((training.size() == 5 && test.size() > 90 && suite.vocab() == 37));
+  for (const Tokens& tokens : test) CHECK(std::ranges::count(tokens, suite.bos()) == 1);
+
+  auto scores = scores_of(suite, 64, 600, [&](Prefix prefix, std::vector<double>& next) {  // Knows only rule A.
+    Tokens symbols{0, 0};
+    std::ranges::copy_if(prefix, std::back_inserter(symbols), [](Token token) { return token < 32; });
+    std::fill_n(next.begin(), 32, 0.5 / 31);
+    next[(487 * symbols.end()[-2] + 479 * symbols.back() + 86) % 32] = 0.5;
+  });
+  CHECK((scores["stable.exact_match"].value == 1 && scores["mode_a.accuracy"].value == 1));
+  CHECK(near(scores["stable.loss"].value, std::log(2), 1e-6));
+  CHECK(near(scores["mode_b.accuracy"].value, 2.0 / 32, 0.05));  // Where the two rules agree.
+  CHECK(near(scores["scrambled.accuracy"].value, 1.0 / 32, 0.02));
+  CHECK((near(scores["accuracy"].chance, 1.0 / 32, 0.002) && near(scores["loss"].chance, std::log(32), 0.02)));
+  CHECK(scores["accuracy"].count == 3600);
+}
+
+TEST_CASE("the structured mixture has the published ids, masks and shares") {
+  const Structured mixture;
+  Random random;
+  std::map<std::string, double> seen;
+  std::map<std::string, std::set<Token>> ids, targets;
+  Index shortest_depo = 2048;
+  for (int i = 0; i < 600; ++i) {
+    const Instance instance = mixture.draw(random, Split::Test);
+    seen[instance.slice] += 1;
+    REQUIRE((instance.tokens.front() == 9999 && instance.tokens.back() == 9998));
+    ids[instance.slice].insert(instance.tokens.begin() + 1, instance.tokens.end() - 1);
+    for (Index t = 0; t < instance.size(); ++t) {
+      if (instance.mask[t] == 1) targets[instance.slice].insert(instance.tokens[t]);
+    }
+    if (instance.slice == "depo") shortest_depo = std::min(shortest_depo, instance.size());
+    if (instance.slice != "mano") continue;
+    REQUIRE((instance.size() == 15 && instance.tokens[12] == 9995 && std::ranges::count(instance.mask, 1) == 1));
+    std::vector<int> stack;
+    for (const Token token : Prefix(instance.tokens).subspan(1, 11) | std::views::reverse) {
+      stack.push_back(token - 5000);
+      if (token >= 5000) continue;
+      const int left = stack.end()[-2], right = stack.end()[-3];
+      stack.resize(stack.size() - 3);
+      stack.push_back((token == 4000 ? left + right : token == 4001 ? left + 23 - right : left * right) % 23);
+    }
+    REQUIRE(instance.tokens[13] == 5000 + stack.at(0));
+  }
+  const auto with_range = [](std::set<Token> tokens, Token first, Token last) {
+    while (first <= last) tokens.insert(first++);
+    return tokens;
+  };
+  CHECK(ids["depo"] == with_range(with_range({9995}, 9201, 9206), 8201, 8216));
+  CHECK(targets["depo"] == with_range({9995}, 9201, 9206));
+  CHECK(ids["mano"] == with_range({4000, 4001, 4002, 9995}, 5000, 5022));
+  CHECK(targets["lano"] == std::set<Token>{9400, 9401, 9402, 9998});
+  CHECK(shortest_depo < 200);  // The law of training, in every split.
+  for (const auto& [slice, share] : {std::pair{"depo", 0.4}, {"lano", 0.3}, {"mano", 0.3}})
+    CHECK(near(seen[slice], 600 * share, 4 * std::sqrt(600 * share * (1 - share))));
+  mixture.check_context(2048);
+  CHECK_ERROR("set compact", Structured({.modulus = 4000}));
+}
+
+TEST_CASE("the DP-KL is zero for the grammar's own distribution, and counts what goes to other tokens") {
+  const Structured mixture({.depo = {.nodes = 3, .hops = 1, .words = {3, 1, 1}},
+                            .grammar = ambiguous(),
+                            .operators = 1,
+                            .modulus = 2,
+                            .compact = true});
+  REQUIRE(mixture.vocab() == 3 + 3 + 1 + 2 + 2 + 3);
+  const auto kl = [&](double wasted) {
+    return scores_of(mixture, 32, 4, [&](Prefix prefix, std::vector<double>& next) {
+      Tokens sentence;
+      for (const Token token : prefix.subspan(1)) sentence.push_back(token - 6);
+      next[0] = 1;
+      if (std::ranges::any_of(sentence, [](Token token) { return token != 1 && token != 2; })) return;
+      const std::vector<double> exact = parse(ambiguous(), sentence).next.back();
+      next[0] = wasted, next[2] = exact[0], next[7] = exact[1], next[8] = exact[2];
+    })["kl"];
+  };
+  CHECK((near(kl(0).value, 0, 1e-6) && kl(0).count == 16 && kl(0).chance > 0.1));
+  CHECK(near(kl(1).value, std::log(2), 1e-6));
 }
 
 TEST_CASE("a corpus never trains on what it holds out") {

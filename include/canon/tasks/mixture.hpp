@@ -74,7 +74,7 @@ class Mixture : public Task {
   Instance draw(Random& random, Split split) const override {
     const Index part = detail::weighted_choice(random, weights_);
     Instance instance = parts_[part].task->draw(random, split);
-    shift(instance, part);
+    adopt(instance, part);
     return instance;
   }
 
@@ -82,7 +82,7 @@ class Mixture : public Task {
     Random random = stream.random(number, "mixture");
     const Index part = detail::weighted_choice(random, weights_);
     Window window = parts_[part].task->window({random.bits(), stream.split, stream.context}, number);
-    shift(window, part);
+    adopt(window, part);
     return window;
   }
 
@@ -104,8 +104,9 @@ class Mixture : public Task {
   }
 
  private:
-  void shift(Instance& instance, Index part) const {
+  void adopt(Instance& instance, Index part) const {
     for (Token& token : instance.tokens) token += static_cast<Token>(first_token_[part]);
+    instance.slice = parts_[part].name + (instance.slice.empty() ? "" : ".") + instance.slice;
   }
 
   std::vector<Part> parts_;

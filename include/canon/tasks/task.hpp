@@ -15,6 +15,7 @@ enum class Split : std::uint8_t { Train, Validation, Test };
 struct Instance {
   std::vector<Token> tokens{};
   std::vector<std::uint8_t> mask{};
+  std::string slice{};  ///< The part of the task that it comes from, if the task has parts.
 
   Index size() const { return std::ssize(tokens); }
   void add(Index token, bool target) {
