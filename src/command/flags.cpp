@@ -75,6 +75,7 @@ CLI::App* add_compare(CLI::App& app, CompareArguments& arguments) {
              "For the runs and reports (runs/ and FILE's name)");
   add_size(command, "--jobs", arguments.jobs, "Runs at a time in each process (as many as fill the cores)");
   command.add_flag("--estimate", arguments.estimate, "Only check the file and estimate the time");
+  command.add_flag("--noise-floor", arguments.noise_floor, "Repeat the first variant with other rounding errors");
   add_machine(command, arguments.machine);
   return &command;
 }

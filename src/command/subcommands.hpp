@@ -44,7 +44,7 @@ struct TrainArguments {
 struct CompareArguments {
   std::string file, output;
   Index jobs = 0;
-  bool estimate = false;
+  bool estimate = false, noise_floor = false;
   double checkpoint_seconds = 60;
   MachineArguments machine;
 };

@@ -61,8 +61,8 @@ Index own_cores(const Ranks& ranks) {
 void check_memory(const Experiment& experiment, const Machine& machine) {
   const Index memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   for (const Variant& variant : experiment.variants) {
-    const Index needed = variant.parameters * 4 * detail::bytes_of<float>;
-    require(machine.cuda != nullptr || memory <= 0 || needed <= memory, variant.name, " has ", variant.parameters,
+    const Index needed = variant.size.parameters * 4 * detail::bytes_of<float>;
+    require(machine.cuda != nullptr || memory <= 0 || needed <= memory, variant.name, " has ", variant.size.parameters,
             " parameters, which take ", needed >> 20, " MiB to train, but this machine has ", memory >> 20);
   }
 }
@@ -118,8 +118,8 @@ int train(const TrainArguments& arguments, const Program& program) {
     const auto keep_going = [&](Index done, double loss) {
       if (!std::exchange(announced, true)) {
         std::cerr << join(done > 0 ? join("Resuming at step ", done, ": ") : "Training ", arguments.model, " (",
-                          run.variant->parameters, " parameters) on ", arguments.task, ", ", steps, " steps at rate ",
-                          format_rate(run.rate), ", in ", directory.string(), "\n");
+                          run.variant->size.parameters, " parameters) on ", arguments.task, ", ", steps,
+                          " steps at rate ", format_rate(run.rate), ", in ", directory.string(), "\n");
       }
       bar.update(static_cast<double>(done) / static_cast<double>(steps),
                  join("step ", done, ", loss ", format_score(loss, tasks::Unit::Nats)));
@@ -142,7 +142,8 @@ int compare(const CompareArguments& arguments, const Program& program) {
   Machine machine = machine_for(arguments.machine, program);
   const Ranks ranks = Ranks::launched();
   machine.card = ranks.local_rank();
-  const Experiment experiment = read_experiment(arguments.file, program.models);
+  Experiment experiment = read_experiment(arguments.file, program.models);
+  if (arguments.noise_floor && !experiment.repeated) experiment.repeated = 0;
   check_memory(experiment, machine);
   const fs::path directory =
       arguments.output.empty() ? "runs" / fs::path(arguments.file).stem() : fs::path(arguments.output);
@@ -154,6 +155,8 @@ int compare(const CompareArguments& arguments, const Program& program) {
     (arguments.estimate ? std::cout : std::cerr)
         << join(estimate.runs_left, " of ", estimate.runs, " runs to do, ", jobs * ranks.count(), " at a time: about ",
                 format_duration(estimate.seconds), "\n");
+    if (const Table matches = match_table(experiment); arguments.estimate && matches.size() > 1)
+      std::cout << '\n' << aligned(matches);
   }
   std::optional<Summary> summary;
   if (!arguments.estimate) {

@@ -63,18 +63,20 @@ void write_reports(const Summary& summary, const fs::path& directory) {
 Comparison::Comparison(const Experiment& experiment, fs::path directory, const ComparisonOptions& options)
     : experiment_(&experiment), directory_(std::move(directory)), options_(options), chance_(Chance::of(experiment)) {
   require(options.jobs >= 1, "jobs is ", options.jobs, ", but must be positive");
-  for (const Variant& variant : experiment.variants) {
+  const auto add_jobs = [&](const Variant& variant, bool nudged) {
+    const fs::path folder = directory_ / "runs" / folder_name(variant.name);
     for (const double rate : experiment.rates) {
       for (const Index seed : experiment.seeds) {
-        Job job{
-            {&experiment, &variant, rate, seed},
-            directory_ / "runs" / folder_name(variant.name) / detail::join("rate-", format_rate(rate), "-seed-", seed),
-            std::ssize(jobs_) % options.ranks.count()};
+        Job job{{&experiment, &variant, rate, seed, nudged},
+                folder / detail::join("rate-", format_rate(rate), "-seed-", seed, nudged ? "-nudged" : ""),
+                std::ssize(jobs_) % options.ranks.count()};
         if (job.rank == options.ranks.rank()) job.steps_left = steps_left(job.run, job.directory, options.machine);
         jobs_.push_back(std::move(job));
       }
     }
-  }
+  };
+  for (const Variant& variant : experiment.variants) add_jobs(variant, false);
+  if (experiment.repeated) add_jobs(experiment.variants.at(*experiment.repeated), true);
 }
 
 Comparison::Estimate Comparison::estimate() {

@@ -148,6 +148,8 @@ std::string html_report(const Summary& summary) {
   std::string html = head + tag("title", experiment.title) + "</head><body>\n" + tag("h1", experiment.title);
   for (const std::string& line : introduction(summary)) html += tag("p", line);
   html += table_html(variant_table(summary), 1);
+  if (const Table matches = match_table(experiment); matches.size() > 1)
+    html += tag("h2", "Matched controls") + table_html(matches, 4);
   if (!summary.differences.empty()) {
     html += tag("h2", "Verdicts");
     html += tag("p",
@@ -156,6 +158,7 @@ std::string html_report(const Summary& summary) {
                 "note");
     html += table_html(verdict_table(summary), 2);
   }
+  if (!summary.noise.empty()) html += tag("p", noise_line(summary));
   if (!summary.warnings.empty()) {
     html += "<ul class=\"warnings\">";
     for (const std::string& warning : summary.warnings) html += tag("li", warning);

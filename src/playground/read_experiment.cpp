@@ -102,7 +102,7 @@ void read_variants(const Fields& file, const TaskPreset& preset, const Models* m
   for (const Json& item : list) {
     const std::string label = join("variants[", experiment.variants.size(), "]");
     const Json given = detail::as_object(item, "preset", label);
-    const Variant variant = detail::read_variant(Fields(given, label + "."), model, experiment.task->vocab(), models);
+    const Variant variant = detail::read_variant(Fields(given, label + "."), model, experiment, models);
     check_name(variant.name, label + ".name");
     require(std::ranges::count(experiment.variants, variant.name, &Variant::name) == 0, label, " is also named ",
             variant.name, "; give it a name of its own");
@@ -117,14 +117,7 @@ std::vector<Experiment::Pair> read_pairs(const Fields& file, const std::vector<V
     for (std::size_t i = 1; i < variants.size(); ++i) pairs.push_back({i, 0});
     return pairs;
   }
-  std::vector<std::string> names(variants.size());
-  std::ranges::transform(variants, names.begin(), &Variant::name);
-  const auto index_of = [&](const std::string& name) {
-    const auto found = std::ranges::find(names, name);
-    if (found == names.end())
-      detail::fail("pairs has ", name.substr(0, 80), ", which is not a variant", detail::suggestion(name, names));
-    return static_cast<std::size_t>(found - names.begin());
-  };
+  const auto index_of = [&](const std::string& name) { return detail::find_variant(variants, name, "pairs has "); };
   for (const Json& pair : list_of(file, "pairs", "pairs")) {
     file.expect(pair.is_array() && pair.size() == 2 && pair[0].is_string() && pair[1].is_string() && pair[0] != pair[1],
                 "pairs", "lists of two names: a variant and its baseline");
@@ -133,10 +126,18 @@ std::vector<Experiment::Pair> read_pairs(const Fields& file, const std::vector<V
   return pairs;
 }
 
+std::optional<std::size_t> read_repeated(const Fields& file, const std::vector<Variant>& variants) {
+  const Json given = file.has("noise_floor") ? file.json()["noise_floor"] : Json(false);
+  file.expect(given.is_boolean() || given.is_string(), "noise_floor", "true, false or a variant's name");
+  if (given.is_string()) return detail::find_variant(variants, given.get<std::string>(), "noise_floor is ");
+  return given == true ? std::optional<std::size_t>(0) : std::nullopt;
+}
+
 Experiment read(const Json& json, const ExperimentSource& source) {
   const Fields file(json, "");
   file.expect(file.size("format_version", 1) == 1, "format_version", "1: a later version of canon reads this file");
-  file.allow_only({"title", "task", "model", "training", "variants", "rates", "seeds", "metric", "pairs"});
+  file.allow_only(
+      {"title", "task", "model", "training", "variants", "rates", "seeds", "metric", "pairs", "noise_floor"});
   file.expect(file.has("task"), "task", "a task's name, or an object with its name and settings");
   const Json task = detail::as_object(json["task"], "name", "task");
   const detail::TaskSetup setup = detail::read_task(Fields(task, "task."), source.directory);
@@ -155,6 +156,7 @@ Experiment read(const Json& json, const ExperimentSource& source) {
   require(runs <= most_runs, "variants × rates × seeds is ", runs, ", but must be at most ", most_runs);
   experiment.metric = file.text("metric", setup.task->headline());
   experiment.pairs = read_pairs(file, experiment.variants);
+  experiment.repeated = read_repeated(file, experiment.variants);
   return experiment;
 }
 

@@ -56,6 +56,11 @@ std::string format_difference(double value, Unit unit) {
   return (size == digits(0, unit) ? "" : value > 0 ? "+" : "-") + size;
 }
 
+std::string format_figure(double value) {
+  std::array<char, 32> text{};
+  return {text.data(), std::to_chars(text.begin(), text.end(), value, std::chars_format::general, 4).ptr};
+}
+
 std::string format_rate(double rate) {
   if (rate < 1e-6 || rate > 1e6) return join(rate);
   std::array<char, 64> text{};
@@ -95,7 +100,7 @@ Table variant_table(const Summary& summary) {
   for (std::size_t v = 0; v < summary.variants.size(); ++v) {
     const Variant& variant = summary.experiment->variants[v];
     const Setting& chosen = summary.variants[v].chosen();
-    Row& row = table.emplace_back(Row{variant.name, join(variant.parameters),
+    Row& row = table.emplace_back(Row{variant.name, join(variant.size.parameters),
                                       format_rate(chosen.rate) + (summary.edge(v).empty() ? "" : " (edge)")});
     add_seeds(row, chosen, chosen.test, summary.metric.unit);
     row.push_back(format_score(mean(chosen.test), summary.metric.unit));
@@ -119,6 +124,37 @@ Table verdict_table(const Summary& summary) {
     row.emplace_back(to_string(verdict));
   }
   return table;
+}
+
+Table match_table(const Experiment& experiment) {
+  const auto mismatch = [](auto own, auto target) {
+    const double share = static_cast<double>(own) / static_cast<double>(target) - 1;
+    return join(share > 0 ? "+" : "", fixed(100 * share, 2), "%");
+  };
+  constexpr std::array measures{"parameters", "FLOPs", "depth"};
+  Table table{{"control", "matches", "in", "with", "parameters", "FLOPs", "layers"}};
+  for (const Variant& control : experiment.variants) {
+    if (!control.match) continue;
+    const Variant& target = experiment.variants[control.match->target];
+    table.push_back({control.name, target.name, measures[static_cast<std::size_t>(control.match->measure)],
+                     join(control.match->key, " ", control.match->setting),
+                     mismatch(control.size.parameters, target.size.parameters),
+                     mismatch(control.size.flops, target.size.flops),
+                     join(control.size.layers, " to ", target.size.layers)});
+  }
+  return table;
+}
+
+std::string noise_line(const Summary& summary) {
+  const Experiment& experiment = *summary.experiment;
+  if (!experiment.repeated) return "";
+  const bool is_share = summary.metric.unit == Unit::Share;
+  const auto amount = [&](double value) { return format_figure(is_share ? 100 * value : value); };
+  std::string changes;
+  for (const double change : summary.noise) changes += (changes.empty() ? "" : ", ") + amount(change);
+  return join("Noise floor: ", amount(summary.noise_floor()), is_share ? " points" : "",
+              ". A rounding error in the initial weights of ", experiment.variants[*experiment.repeated].name,
+              " changed its scores by ", changes, ".");
 }
 
 Table measure_table(const Summary& summary) {
@@ -151,7 +187,9 @@ std::string text_report(const Summary& summary) {
   std::string text = summary.experiment->title + '\n';
   for (const std::string& line : introduction(summary)) text += line + '\n';
   text += '\n' + aligned(variant_table(summary));
-  if (!summary.differences.empty()) text += '\n' + aligned(verdict_table(summary));
+  for (const Table& table : {match_table(*summary.experiment), verdict_table(summary)})
+    text += table.size() > 1 ? '\n' + aligned(table) : "";
+  if (!summary.noise.empty()) text += '\n' + noise_line(summary) + '\n';
   if (!summary.warnings.empty()) text += '\n';
   for (const std::string& warning : summary.warnings) text += warning + '\n';
   return text;
@@ -168,11 +206,12 @@ std::string runs_csv(const Summary& summary) {
       const bool chosen = &setting == &summary.variants[v].chosen();
       for (std::size_t seed = 0; seed < setting.runs.size(); ++seed) {
         const History& run = setting.runs[seed];
-        Row& row = table.emplace_back(Row{
-            csv_text(experiment.variants[v].name), join(experiment.variants[v].parameters), format_rate(setting.rate),
-            join(experiment.seeds[seed]), run.status == History::Status::Finished ? "finished" : "diverged",
-            chosen ? "1" : "0", chosen ? summary.edge(v) : "", experiment.metric, csv_number(setting.validation[seed]),
-            csv_number(setting.test[seed]), csv_number(summary.chance.test[seed].at(experiment.metric).chance)});
+        Row& row = table.emplace_back(
+            Row{csv_text(experiment.variants[v].name), join(experiment.variants[v].size.parameters),
+                format_rate(setting.rate), join(experiment.seeds[seed]),
+                run.status == History::Status::Finished ? "finished" : "diverged", chosen ? "1" : "0",
+                chosen ? summary.edge(v) : "", experiment.metric, csv_number(setting.validation[seed]),
+                csv_number(setting.test[seed]), csv_number(summary.chance.test[seed].at(experiment.metric).chance)});
         for (const tasks::Score& score : measures) {
           const auto found = run.test.find(score.measure.name());
           row.push_back(found != run.test.end() ? csv_number(found->second) : "");
@@ -185,12 +224,12 @@ std::string runs_csv(const Summary& summary) {
 
 std::string verdicts_csv(const Summary& summary) {
   const Experiment& experiment = *summary.experiment;
-  Table table{{"variant", "baseline", "metric", "seeds", "difference", "low", "high", "verdict"}};
+  Table table{{"variant", "baseline", "metric", "seeds", "difference", "low", "high", "verdict", "noise_floor"}};
   for (const auto& [pair, by_seed, interval, verdict] : summary.differences) {
     table.push_back({csv_text(experiment.variants[pair.variant].name),
                      csv_text(experiment.variants[pair.baseline].name), experiment.metric, join(by_seed.size()),
-                     csv_number(interval.mean), csv_number(interval.low), csv_number(interval.high),
-                     to_string(verdict)});
+                     csv_number(interval.mean), csv_number(interval.low), csv_number(interval.high), to_string(verdict),
+                     summary.noise.empty() ? "" : csv_number(summary.noise_floor())});
   }
   return csv(table);
 }

@@ -18,13 +18,14 @@ constexpr const char* model_name = "model";
 
 /// All that decides a run's result, to rounding.
 std::string settings_of(const Run& run, const Machine& machine) {
-  return Json{{"task", Json::parse(run.experiment->task_description)},
-              {"model", Json::parse(run.variant->description)},
-              {"training", Json::parse(run.experiment->training_description)},
-              {"rate", run.rate},
-              {"seed", run.seed},
-              {"dtype", detail::float_dtypes[static_cast<std::size_t>(machine.type)]}}
-      .dump();
+  Json settings{{"task", Json::parse(run.experiment->task_description)},
+                {"model", Json::parse(run.variant->description)},
+                {"training", Json::parse(run.experiment->training_description)},
+                {"rate", run.rate},
+                {"seed", run.seed},
+                {"dtype", detail::float_dtypes[static_cast<std::size_t>(machine.type)]}};
+  if (run.nudged) settings["nudged"] = true;
+  return settings.dump();
 }
 
 /// Nothing if the run has not begun.
@@ -87,6 +88,7 @@ class Runner {
     require(state_.over || state_.step < training_.steps, directory_.string(), ": the run is past its last step");
     if (!state_.over) make_learner();
     if (stored.empty()) {
+      if (run_.nudged) nudge();
       evaluate(Split::Validation, {});
       save();
     } else if (!state_.over) {
@@ -98,6 +100,17 @@ class Runner {
       learner_->set_steps(state_.step);
     }
     if (ranks().leads()) open_metrics();
+  }
+
+  void nudge() {
+    const bool is_narrow = options_.machine.cuda != nullptr && options_.machine.type == DType::BF16;
+    const float error = is_narrow ? 0x1p-7F : 0x1p-23F;
+    Random random(static_cast<std::uint64_t>(run_.seed), "nudge");
+    for (const StateTensor& tensor : learner_->state(false)) {
+      std::vector<float> values = tensor.read();
+      for (float& value : values) value *= random.below(2) == 0 ? 1 + error : 1 - error;
+      tensor.write(values);
+    }
   }
 
   /// Lines from after the checkpoint are dropped, since their steps will be taken again.

@@ -100,6 +100,12 @@ std::vector<std::string> warnings_of(const Summary& summary) {
   if (experiment.seeds.size() == 1) warnings.emplace_back("One seed gives no interval, so nothing can be decided.");
   if (experiment.rates.size() == 1)
     warnings.emplace_back("There is one learning rate, which may suit some variants more.");
+  for (const Difference& difference : summary.differences) {
+    if (summary.noise.empty() || difference.verdict == Verdict::Undecided) continue;
+    if (std::abs(difference.interval.mean) > summary.noise_floor()) continue;
+    warnings.push_back(join("The difference of ", experiment.variants[difference.pair.variant].name, " from ",
+                            experiment.variants[difference.pair.baseline].name, " is within the noise floor."));
+  }
   for (const std::string_view edge : {"lowest", "highest"}) {
     std::string names;
     for (std::size_t v = 0; v < summary.variants.size(); ++v) {
@@ -138,7 +144,7 @@ Summary::Summary(const Experiment& source, Chance levels, std::span<const Histor
     : experiment(&source), chance(std::move(levels)), metric(chance.test.at(0).at(source.metric).measure),
       variants(source.variants.size()) {
   const std::size_t seeds = source.seeds.size();
-  require(runs.size() == variants.size() * source.rates.size() * seeds &&
+  require(runs.size() == (variants.size() + (source.repeated ? 1 : 0)) * source.rates.size() * seeds &&
               std::ranges::count(runs, History::Status::Unfinished, &History::status) == 0,
           "a summary needs every run of the experiment to be over");
   for (VariantSummary& variant : variants) {
@@ -147,6 +153,11 @@ Summary::Summary(const Experiment& source, Chance levels, std::span<const Histor
       runs = runs.subspan(seeds);
     }
     variant.best = best_of(variant.settings, metric.unit != tasks::Unit::Nats);
+  }
+  if (source.repeated) {
+    const VariantSummary& original = variants.at(*source.repeated);
+    noise = setting_of(*this, original.chosen().rate, runs.subspan(original.best * seeds, seeds)).test;
+    for (std::size_t seed = 0; seed < seeds; ++seed) noise[seed] -= original.chosen().test[seed];
   }
   for (const Experiment::Pair pair : source.pairs) differences.push_back(difference_of(*this, pair));
   warnings = warnings_of(*this);
@@ -167,6 +178,11 @@ double Summary::test_mean(std::size_t variant, const std::string& measure) const
       values.push_back(score_of(variants[variant].chosen().runs[seed], true, chance.test[seed].at(measure)));
   }
   return mean(values);
+}
+
+double Summary::noise_floor() const {
+  return std::sqrt(std::inner_product(noise.begin(), noise.end(), noise.begin(), 0.0) /
+                   static_cast<double>(noise.size()));
 }
 
 std::string Summary::edge(std::size_t variant) const {

@@ -10,7 +10,10 @@ namespace canon::detail {
 namespace {
 
 using playground::BlockSizes;
+using playground::MatchIn;
 using playground::Models;
+using playground::ModelSize;
+using playground::Variant;
 using Sizes = ModelOptions<BlockSizes>;
 
 constexpr std::array block_parts{"mixer", "mlp", "canon"};
@@ -90,17 +93,7 @@ std::unique_ptr<playground::Learner> learner_for(const Config& config, const pla
   return playground::config_learner<float>(config, cpu_of(machine), options);
 }
 
-}  // namespace
-
-void check_model_keys(const Fields& model) {
-  model.allow_only({"width", "layers", "heads", "mlp_width", "tied", "norm_eps", "init_deviation"});
-  read_sizes(model, {});
-}
-
-playground::Variant read_variant(const Fields& given, const Json& model, Index vocab, const Models* models) {
-  for (const char* key : {"name", "preset", "mixer", "mlp", "canon", "blocks"}) given.has(key);
-  check_model_keys(given);
-  Sizes sizes = read_sizes(given, read_sizes(Fields(model, ""), {.vocab = vocab}));
+Variant build_variant(const Fields& given, Sizes sizes, Index context, const Models* models) {
   const std::string preset = given.text("preset", "");
   const std::string name = given.text("name", preset);
   given.expect(!name.empty(), "name", "given, unless the name of a preset will do");
@@ -111,10 +104,10 @@ playground::Variant read_variant(const Fields& given, const Json& model, Index v
   if (const Models::Build* build = find_added(models, preset)) {
     refuse_parts("the program fixes the blocks of an added type");
     given.expect(!given.has("blocks"), "blocks", "left out: the program fixes the blocks of an added type");
-    FieldWriter description{{{"added_type", preset}, {"vocab", vocab}}};
+    FieldWriter description{{{"added_type", preset}, {"vocab", sizes.vocab}}};
     for_sizes(description, sizes);
     const Models::Built built = with_prefix(name + ": ", [&] { return (*build)(sizes); });
-    return {name, description.object.dump(), preset, built.model.layout().parameter_count()};
+    return {name, description.object.dump(), preset, ModelSize::of(built.model.layout(), sizes.layers, context)};
   }
 
   std::vector<BlockSpec> blocks;
@@ -122,15 +115,70 @@ playground::Variant read_variant(const Fields& given, const Json& model, Index v
     refuse_parts("it belongs inside blocks");
     given.expect(preset.empty(), "preset", "left out: it belongs inside blocks");
     for (const Fields& block : given.objects("blocks")) {
-      block.allow_only({"preset", "mixer", "mlp", "canon"});
-      blocks.push_back(read_block(block, sizes.block, nullptr));
+      block.allow_only({"preset", "mixer", "mlp", "canon", "repeat"});
+      const Index times = block.size("repeat", 1, max_repeats - std::ssize(blocks));
+      blocks.insert(blocks.end(), times, read_block(block, sizes.block, nullptr));
     }
   } else {
     blocks.push_back(read_block(given, sizes.block, models));
   }
   const DynamicModel built = with_prefix(name + ": ", [&] { return DynamicModel(sizes.with_block(blocks)); });
   ModelSpec spec = describe(built);
-  return {name, FieldWriter::json(spec).dump(), type_name(spec), built.layout().parameter_count()};
+  return {name, FieldWriter::json(spec).dump(), type_name(spec), ModelSize::of(built.layout(), sizes.layers, context)};
+}
+
+Variant::Match read_match(const Fields& given, const std::vector<Variant>& earlier) {
+  const Fields fields = given.object("match");
+  fields.allow_only({"variant", "in", "by"});
+  fields.expect(fields.has("variant"), "variant", "the name of an earlier variant");
+  constexpr std::array keys{"layers", "mlp_width"};
+  const Variant::Match match{find_variant(earlier, fields.text("variant", ""), fields.prefix() + "variant is "),
+                             static_cast<MatchIn>(fields.choice("in", std::array{"parameters", "flops", "depth"}, "")),
+                             keys[fields.choice("by", keys, keys[0])]};
+  fields.expect(match.measure != MatchIn::Depth || match.key == "layers", "by", "layers, to match the depth");
+  given.expect(!given.has(match.key.c_str()), match.key.c_str(), "left out, since match sets it");
+  return match;
+}
+
+}  // namespace
+
+void check_model_keys(const Fields& model) {
+  model.allow_only({"width", "layers", "heads", "mlp_width", "tied", "norm_eps", "init_deviation"});
+  read_sizes(model, {});
+}
+
+std::size_t find_variant(const std::vector<Variant>& variants, const std::string& name, const std::string& label) {
+  std::vector<std::string> names(variants.size());
+  std::ranges::transform(variants, names.begin(), &Variant::name);
+  const auto found = std::ranges::find(names, name);
+  if (found == names.end())
+    fail(label, name.substr(0, 80), ", which is not a variant listed before", suggestion(name, names));
+  return static_cast<std::size_t>(found - names.begin());
+}
+
+Variant read_variant(const Fields& given, const Json& model, const playground::Experiment& experiment,
+                     const Models* models) {
+  for (const char* key : {"name", "preset", "blocks", "match"}) given.has(key);
+  for (const char* part : block_parts) given.has(part);
+  check_model_keys(given);
+  Sizes sizes = read_sizes(given, read_sizes(Fields(model, ""), {.vocab = experiment.task->vocab()}));
+  const auto build = [&] { return build_variant(given, sizes, experiment.training.context, models); };
+  if (!given.has("match")) return build();
+
+  Variant::Match match = read_match(given, experiment.variants);
+  const bool by_layers = match.key == "layers";
+  Index& setting = by_layers ? sizes.layers : sizes.block.mlp_width;
+  const auto size_at = [&](Index value) {
+    setting = value;
+    return build().size;
+  };
+  require(by_layers || size_at(1).parameters != size_at(2).parameters, given.prefix(),
+          "match.by is mlp_width, which changes nothing in this variant");
+  setting = match.setting = playground::matching_setting(experiment.variants[match.target].size, match.measure, size_at,
+                                                         by_layers ? max_repeats : max_dimension);
+  Variant control = build();
+  control.match = match;
+  return control;
 }
 
 }  // namespace canon::detail

@@ -110,6 +110,15 @@ TEST_CASE("a run that blows up is reported as diverged") {
   CHECK((infinite.status == History::Status::Diverged && infinite.steps < 7 && infinite.test.empty()));
 }
 
+TEST_CASE("a nudged repeat differs from its run by rounding alone") {
+  const TemporaryDirectory directory;
+  Experiment experiment = tiny();
+  experiment.metric = "loss";
+  experiment.repeated = 0;
+  const std::optional<Summary> summary = Comparison(experiment, directory.path()).run();
+  CHECK((summary && summary->noise.size() == 2 && summary->noise_floor() > 0 && summary->noise_floor() < 1e-4));
+}
+
 TEST_CASE("a comparison resumes, and does not depend on how its runs are spread") {
   const TemporaryDirectory directory;
   const Experiment experiment = tiny("", R"("gla", {"name": "../a/b", "preset": "gla"})");

@@ -1,3 +1,4 @@
+#include <canon/io/json.hpp>
 #include <canon/playground/report.hpp>
 #include <canon/playground/task_presets.hpp>
 
@@ -101,6 +102,32 @@ TEST_CASE("a variant is a preset with changes") {
   CHECK((experiment.pairs.size() == 3 && experiment.seeds.size() == 3));
 }
 
+TEST_CASE("a control can be sized by its MLP, and a hybrid's blocks can repeat") {
+  const Experiment experiment = parse_experiment(R"({"task": "mano-small", "variants": ["llama-canon",
+    {"name": "wider", "preset": "llama", "match": {"variant": "llama-canon", "in": "parameters", "by": "mlp_width"}},
+    {"name": "local", "layers": 4, "blocks": [{}, {"mixer": {"window": 2}, "repeat": 2}]}]})");
+  // Canon has 4 · (5 · 32 + 2 · 96) taps in a layer, and an MLP 3 · 32 weights for each channel: 14.67 channels.
+  CHECK(has(experiment.variants[1].description, R"("width":111)"));
+  CHECK(experiment.variants[1].size.parameters - experiment.variants[0].size.parameters == 2 * (15 * 96 - 1408));
+  CHECK(has(aligned(match_table(experiment)), "wider    llama-canon  parameters  mlp_width 111  +0.21%"));
+  const Json blocks = Json::parse(experiment.variants[2].description)["blocks"];
+  CHECK((blocks.size() == 3 && blocks[0]["mixer"]["window"] == 0 && blocks[2]["mixer"]["window"] == 2));
+}
+
+TEST_CASE("the noise floor is taken at the chosen rate, and flags a verdict that lies within it") {
+  const Experiment experiment = parse_experiment(R"({"task": "depo-small", "metric": "loss", "rates": [0.1, 0.2],
+    "training": {"steps": 10, "validation_size": 2, "test_size": 2}, "seeds": 2, "variants": ["nope", "llama"],
+    "noise_floor": "llama"})");
+  std::vector<History> runs;
+  for (const double loss : {3.0, 3.0, 1.125, 1.125, 2.0, 2.0, 1.0, 1.0, 0.0, 0.0, 1.25, 0.75})
+    runs.push_back(finished(loss, loss));
+  const Summary summary(experiment, Chance::of(experiment), runs);
+  CHECK(summary.noise == std::vector{0.25, -0.25});
+  for (const char* part : {"Noise floor: 0.25.", "by 0.25, -0.25.", "llama from nope is within the noise floor"})
+    CHECK((has(text_report(summary), part) && has(html_report(summary), part)));
+  CHECK(verdicts_csv(summary).ends_with(",better,0.25\n"));
+}
+
 TEST_CASE("impossible settings and misspelt keys are refused by name") {
   const auto check = [](const std::string& keys, const char* expected) {
     const std::string message = experiment_error(keys);
@@ -126,6 +153,14 @@ TEST_CASE("impossible settings and misspelt keys are refused by name") {
   check(task + R"([{"preset": "gla", "mixer": {"cnv": false}}])",
         "variants[0].mixer.cnv is not a known key; the nearest is conv");
   check(task + R"([{"preset": "llama", "heads": 3}])", "3 heads do not divide 32");
+  check(sound + R"("noise_floor": 2)", "noise_floor is 2");
+  check(task + R"([{"preset": "gla", "match": {"variant": "llama", "in": "flops"}}, "llama"])", "listed before");
+  check(task + R"(["llama", {"preset": "gla", "match": {"variant": "llama"}}])", "one of parameters, flops, depth");
+  check(task + R"(["llama", {"preset": "gla", "layers": 2, "match": {"variant": "llama", "in": "depth"}}])",
+        "since match sets it");
+  check(task + R"(["llama", {"preset": "gla", "mlp": {"type": "none"},
+                             "match": {"variant": "llama", "in": "flops", "by": "mlp_width"}}])",
+        "changes nothing");
   check(with_task(R"("dpeo")"), "the nearest is depo");
   check(with_task(R"({"name": "depo", "k": 4})"), "task.k is not a known key; the nearest is K");
   check(with_task(R"({"name": "depo", "V": 3})"), "N is 225, but V = 3 and len = [1, 2] allow only 12 words");

@@ -1,10 +1,12 @@
 // An experiment: variants × learning rates × seeds, on one task. It has been checked in full.
 #pragma once
 
+#include <canon/playground/matching.hpp>
 #include <canon/tasks/task.hpp>
 #include <canon/train/learning_rate.hpp>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,10 +31,19 @@ struct Training {
 
 /// Each description is JSON with every default filled in, so that equal things have equal descriptions.
 struct Variant {
+  /// How a control was sized.
+  struct Match {
+    std::size_t target = 0;  ///< An earlier variant.
+    MatchIn measure = MatchIn::Parameters;
+    std::string key{};  ///< What was set: "layers" or "mlp_width".
+    Index setting = 0;
+  };
+
   std::string name;
   std::string description;
   std::string type;  ///< As C++, or the name under which a user added it.
-  Index parameters = 0;
+  ModelSize size{};
+  std::optional<Match> match{};
 };
 
 struct Experiment {
@@ -50,6 +61,7 @@ struct Experiment {
   std::vector<Index> seeds;
   std::string metric;
   std::vector<Pair> pairs;
+  std::optional<std::size_t> repeated;  ///< The variant that is trained twice, for the noise floor.
 };
 
 struct ExperimentSource {

@@ -33,7 +33,13 @@ TaskSetup read_task(const Fields& given, const fs::path& directory);
 /// Refuses keys that the `model` of an experiment cannot have.
 void check_model_keys(const Fields& model);
 
-/// `given` has the keys of a variant, and `model` those that all variants share.
-playground::Variant read_variant(const Fields& given, const Json& model, Index vocab, const playground::Models* models);
+/// `given` has the keys of a variant, and `model` those that all variants share. The experiment has its task, its
+/// training and the variants before this one.
+playground::Variant read_variant(const Fields& given, const Json& model, const playground::Experiment& experiment,
+                                 const playground::Models* models);
+
+/// The index of the variant with a name. `label` starts the error if there is none.
+std::size_t find_variant(const std::vector<playground::Variant>& variants, const std::string& name,
+                         const std::string& label);
 
 }  // namespace canon::detail

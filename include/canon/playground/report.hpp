@@ -8,6 +8,8 @@ namespace canon::playground {
 /// Shares are percentages, and their differences are points.
 std::string format_score(double value, tasks::Unit unit);
 std::string format_difference(double value, tasks::Unit unit);
+/// To four significant digits.
+std::string format_figure(double value);
 /// The shortest digits that give the rate back, with no exponent down to a millionth.
 std::string format_rate(double rate);
 
@@ -19,6 +21,10 @@ std::string aligned(const Table& table);
 std::vector<std::string> introduction(const Summary& summary);
 Table variant_table(const Summary& summary);
 Table verdict_table(const Summary& summary);
+/// A row for each control that was sized to match a variant, with the mismatch that remains.
+Table match_table(const Experiment& experiment);
+/// Empty if the experiment has no noise floor.
+std::string noise_line(const Summary& summary);
 /// Every measure of every variant.
 Table measure_table(const Summary& summary);
 /// The validation score at every rate and seed.

@@ -13,6 +13,7 @@ struct Run {
   const Variant* variant;
   double rate;
   Index seed;
+  bool nudged = false;  ///< Each initial weight is moved up or down by a rounding error.
 
   tasks::Stream stream(tasks::Split split) const {
     return {static_cast<std::uint64_t>(seed), split, experiment->training.context};

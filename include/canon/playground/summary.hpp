@@ -47,14 +47,17 @@ struct Summary {
   std::vector<VariantSummary> variants{};
   std::vector<Difference> differences{};
   std::vector<std::string> warnings{};
+  std::vector<double> noise{};  ///< By seed: the test score of the nudged repeat, less that of the run it repeats.
 
-  /// `runs` are by variant, then rate, then seed, and all are over.
+  /// `runs` are by variant, then rate, then seed, and all are over. The nudged repeats count as a last variant.
   Summary(const Experiment& source, Chance levels, std::span<const History> runs);
 
   /// Every measure of the test data, with chance as the mean over the seeds that have it.
   std::vector<tasks::Score> measures() const;
   /// A variant's mean test score at its chosen rate.
   double test_mean(std::size_t variant, const std::string& measure) const;
+  /// The root mean square of `noise`, which must not be empty.
+  double noise_floor() const;
   /// "lowest" or "highest" if a variant's best rate is at that end of a sweep, and otherwise empty.
   std::string edge(std::size_t variant) const;
 };
