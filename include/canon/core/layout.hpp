@@ -10,9 +10,10 @@
 
 namespace canon {
 
-/// The largest size of any one dimension, and the most layers or experts.
+/// The largest size of any one dimension, the most layers or experts, and the most tensors in a model.
 inline constexpr Index max_dimension = Index{1} << 24;
 inline constexpr Index max_repeats = 4096;
+inline constexpr Index max_tensors = Index{1} << 17;
 
 /// A handle to a parameter. The default names none, which leaves an optional parameter out.
 struct Param {
@@ -96,7 +97,7 @@ class Layout {
       require(std::min(slice.size, entry.depth) > 0 && std::max(slice.size, entry.depth) <= max_dimension, "tensor ",
               slice.name, " would be ", slice.size, " by ", entry.depth, ", but sizes run from 1 to ", max_dimension);
       require(places_.emplace(slice.name, Place{param, i++}).second, "tensor ", slice.name, " is registered twice");
-      require(places_.size() <= 1U << 20, "tensor ", slice.name, " takes the model past 2^20 tensors");
+      require(std::ssize(places_) <= max_tensors, "tensor ", slice.name, " takes the model past 2^17 tensors");
       slice.first = first;
       first += slice.size;
       parameter_count_ += slice.size * entry.depth;
