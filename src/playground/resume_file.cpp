@@ -31,8 +31,8 @@ void check_same(const Json& stored, const Json& wanted, const std::string& key, 
   const bool alike = stored.is_array() && wanted.is_array() && stored.size() == wanted.size();
   for (std::size_t i = 0; alike && i < stored.size() && stored[i].is_structured(); ++i)
     check_same(stored[i], wanted[i], join(key, "[", i, "]"), directory);
-  fail(directory.string(), ": the run here has ", key, " = ", stored.dump(-1, ' ', true).substr(0, 80), ", not ",
-       wanted.dump(-1, ' ', true).substr(0, 80), "; use its settings to resume it, or another --output");
+  fail(directory.string(), ": the run here has ", excerpt(key, 200), " = ", shown(stored), ", not ", shown(wanted),
+       "; use its settings to resume it, or another --output");
 }
 
 playground::History::Values read_values(const Fields& scores) {
@@ -56,7 +56,7 @@ std::string RunState::to_text() const {
 }
 
 RunState RunState::parse(std::string_view text, const std::string& source) {
-  const Json json = parse_json(text, source);
+  const Json json = parse_json(text, source, text.size());  // The metrics of a long run can pass the usual limit.
   const Fields fields(json, source + ": ");
   fields.expect(fields.size("format_version", 0) <= resume_format_version, "format_version", "at most ",
                 resume_format_version, ": a later version of canon wrote this file");

@@ -1,6 +1,7 @@
 #include <canon/io.hpp>
 #include <canon/testing/model_checks.hpp>
 
+#include "fuzz/target.hpp"
 #include "support/files.hpp"
 #include "support/test.hpp"
 
@@ -161,18 +162,69 @@ TEST_CASE_METHOD(Fixture, "a shard index must stay in its directory and match it
   const auto index = [&](const std::string& entries) {
     write_file(directory / "model.safetensors.index.json", "{\"weight_map\": {" + entries + "}}");
   };
-  index(R"("lm_head.weight": "../a.safetensors")");
-  CHECK_ERROR("in the same directory", reopened());
+  for (const std::string name : {"../a", "/a", "b/../a", R"(..\\a)", R"(a.safetensors\u0000)", R"(a\n)"}) {
+    index(R"("lm_head.weight": ")" + name + ".safetensors\"");
+    CHECK_ERROR("index.json: weight_map.lm_head.weight is", reopened());
+    CHECK_ERROR("in the same directory", reopened());
+  }
   index(R"("lm_head.weight": "b.safetensors")");
   CHECK_ERROR("b.safetensors: cannot open it", reopened());
   index(R"("other": "a.safetensors")");
   CHECK_ERROR("a.safetensors: tensor other is missing", reopened());
 }
 
-TEST_CASE_METHOD(Fixture, "a directory of symbolic links opens") {
-  const TemporaryDirectory links;
-  for (const char* name : {"config.json", "model.safetensors"}) fs::create_symlink(directory / name, links / name);
-  CHECK(difference(logits(model, Checkpoint(links.path()).load(Cpu{}, model)).view(), reopened().view()) == 0);
+TEST_CASE_METHOD(Fixture, "a Hugging Face cache opens, and saving there leaves its blobs alone") {
+  const Matrix<float> before = reopened();
+  for (const Index shard_bytes : {4000, 1 << 20}) {
+    save(directory.path(), model, weights, {.shard_bytes = shard_bytes});
+    const TemporaryDirectory cache;
+    const fs::path snapshot = cache / "snapshots/0a1b";
+    fs::create_directories(snapshot);
+    fs::create_directory(cache / "blobs");
+    std::map<fs::path, std::string> blobs;
+    for (const fs::directory_entry& file : fs::directory_iterator(directory.path())) {
+      const std::string blob = detail::join("blobs/", blobs.size());
+      write_file(cache / blob, blobs[cache / blob] = read_file(file));
+      fs::create_symlink("../../" + blob, snapshot / file.path().filename());
+    }
+    fs::create_directory_symlink(snapshot, cache / "main");
+    CHECK(difference(logits(model, Checkpoint(cache / "main").load(Cpu{}, model)).view(), before.view()) == 0);
+
+    fs::rename(cache / "blobs", cache / "gone");
+    CHECK_ERROR("config.json: is a link to ../../blobs/", Checkpoint{snapshot});
+    fs::rename(cache / "gone", cache / "blobs");
+    save(snapshot, model, weights, {.type = DType::BF16});
+    for (const auto& [blob, bytes] : blobs) CHECK(read_file(blob) == bytes);
+  }
+}
+
+TEST_CASE_METHOD(Fixture, "a directory without its weights says what it has") {
+  fs::rename(directory / "model.safetensors", directory / "pytorch_model-00001-of-00002.bin");
+  CHECK_ERROR("pytorch_model-00001-of-00002.bin is a PyTorch pickle", reopened());
+  fs::create_symlink("blob", directory / "model.safetensors");
+  CHECK_ERROR("model.safetensors: is a link to blob, which is missing", reopened());
+}
+
+TEST_CASE_METHOD(Fixture, "weights at any offset in the file load, mapped or not") {
+  const Matrix<float> before = reopened();
+  const std::string bytes = read_file(directory / "model.safetensors");
+  std::uint64_t length = 0;
+  std::memcpy(&length, bytes.data(), sizeof length);
+  for (const std::size_t shift : {1, 2, 4}) {
+    write_file(directory / "model.safetensors",
+               fuzz::framed(bytes.substr(8, length) + std::string(shift, ' '), bytes.substr(8 + length)));
+    CHECK(difference(reopened().view(), before.view()) == 0);
+    CHECK(difference(reopened({.map = true}).view(), before.view()) < 1e-5);
+  }
+}
+
+TEST_CASE_METHOD(Fixture, "weights with Canon-D leave a model without it as it was") {
+  const LanguageModel<Block<Canon<At::A>>> other({.vocab = 9, .width = 16, .layers = 2});
+  Parameters<float> target(Cpu{}, other.layout());
+  const Matrix<float> before = logits(other, target);
+  CHECK_ERROR("model.layers.0.mlp.canonD.weight has no place", Checkpoint(directory.path()).load_into(other, target));
+  CHECK_ERROR("model.layers.0.mlp.canonD.weight has no place", load_weights(directory / "model.safetensors", target));
+  CHECK(difference(logits(other, target).view(), before.view()) == 0);
 }
 
 TEST_CASE("the weights of a bare block are saved without a config") {

@@ -35,10 +35,17 @@ TEST_CASE("configs load as people save them") {
   CHECK(detail::python_json(parsed.json).find("    Infinity\n") != std::string::npos);
 }
 
+TEST_CASE("unknown keys are written back as they were") {
+  const Config parsed = config("llama", R"("a": [NaN, -Infinity, "NaN"], "b": {"__float__": "}"},
+      "c": {"__float__": "NaN", "d": 1}, "e": "{\"__float__\": \"NaN\"}", "f": {"_": 1, "__float__": "NaN"})");
+  CHECK(from_text(detail::python_json(parsed.json)).json == parsed.json);
+}
+
 TEST_CASE("keys mean what the authors' code takes them to mean") {
   CHECK(config("LlamaCanon", R"("canon_set": "AbbCD")").spec.block[0].canon.sites == At::ACD);
   CHECK(rope_of(config("llama", R"("rope_parameters": {"rope_theta": 500000})")).theta == 500000);
   CHECK(rope_of(config("llama", R"("rope_scaling": {"type": "linear", "factor": 2})")).scaling.factor == 2);
+  CHECK(rope_of(config("llama", R"("rope_scaling": {"rope_theta": 500000})")).theta == 500000);
   CHECK(rope_of(config("mixtral", R"("x": 0)")).theta == 1e6);
   CHECK(std::get<AttentionSpec>(config("LlamaCanon", R"("rope_dim": 0)").spec.block[0].mixer).position.index() == 1);
   CHECK(std::get<AttentionSpec>(config("mixtral", R"("sliding_window": 9)").spec.block[0].mixer).window == 9);
@@ -65,6 +72,16 @@ TEST_CASE("a setting that cannot be applied is refused by its key") {
   CHECK_ERROR("rope_scaling.rope_type is \"yarn\"",
               config("llama", R"("rope_scaling": {"rope_type": "yarn", "factor": 2})"));
   CHECK_ERROR("rope_scaling.factor is missing", config("llama", R"("rope_scaling": {"rope_type": "llama3"})"));
+  CHECK_ERROR("rope_scaling.partial_rotary_factor",
+              config("llama", R"("rope_scaling": {"partial_rotary_factor": 0.5})"));
+  CHECK_ERROR("the same for every layer",
+              config("llama", R"("rope_parameters": {"full_attention": {"rope_theta": 9}})"));
+  CHECK_ERROR("the same as rope_parameters",
+              config("llama", R"("rope_scaling": {"rope_theta": 8}, "rope_parameters": {"rope_theta": 9})"));
+  CHECK_ERROR("is_causal is false", config("llama", R"("is_causal": false)"));
+  CHECK_ERROR("num_v_heads is 12", config("GatedDeltaNetCanon", R"("num_v_heads": 12)"));
+  CHECK_ERROR("allow_neg_eigval", config("GatedDeltaNetCanon", R"("allow_neg_eigval": true)"));
+  CHECK_ERROR("rope_theta is Infinity, but", config("llama", R"("rope_theta": Infinity)"));
   CHECK_ERROR("partial_rotary_factor is 0.5", config("llama", R"("partial_rotary_factor": 0.5)"));
   CHECK_ERROR("quantization_config", config("llama", R"("quantization_config": {"bits": 4})"));
   CHECK_ERROR("rope_dim is 7", config("LlamaCanon", R"("rope_dim": 7)"));

@@ -1,5 +1,6 @@
 #include <canon/io/safetensors.hpp>
 
+#include "fuzz/target.hpp"
 #include "support/files.hpp"
 #include "support/test.hpp"
 
@@ -7,10 +8,7 @@ using namespace canon;
 
 namespace {
 
-std::string file_of(const std::string& header, const std::string& data) {
-  const std::uint64_t length = header.size();
-  return std::string(reinterpret_cast<const char*>(&length), 8) + header + data;
-}
+using fuzz::framed;
 
 std::string entry(const char* name, const char* dtype, const char* shape, const char* offsets) {
   return detail::join("\"", name, R"(":{"dtype":")", dtype, R"(","shape":)", shape, R"(,"data_offsets":)", offsets,
@@ -26,7 +24,7 @@ struct Fixture {
     return Safetensors(path);
   }
   Safetensors open(const std::string& entries, std::size_t bytes) const {
-    return open(file_of("{" + entries + "}", std::string(bytes, 0)));
+    return open(framed("{" + entries + "}", std::string(bytes, 0)));
   }
 };
 
@@ -36,7 +34,7 @@ TEST_CASE_METHOD(Fixture, "tensors load from any offset in the file") {
   for (const std::size_t padding : {0, 1, 2, 3}) {
     const std::string header = "{" + entry("h", "F16", "[1]", "[0,2]") + "," + entry("f", "F32", "[]", "[2,6]") + "}" +
                                std::string(padding, ' ');
-    const Safetensors file = open(file_of(header, std::string("\x00\xc0\x00\x00\xc0\x3f", 6)));
+    const Safetensors file = open(framed(header, std::string("\x00\xc0\x00\x00\xc0\x3f", 6)));
     CHECK(file["h"].floats<double>() == std::vector{-2.0});
     CHECK(file["f"].floats<float>() == std::vector{1.5F});
   }
@@ -50,36 +48,22 @@ TEST_CASE_METHOD(Fixture, "a damaged safetensors file is refused with its cause"
   CHECK_ERROR("Git LFS", open("version https://git-lfs.github.com/spec/v1\noid sha256:0\n"));
   CHECK_ERROR("pickle", open("PK\x03\x04 and so on"));
   CHECK_ERROR("truncated", open(std::string(8, '\xff') + "{}"));
-  CHECK_ERROR("not valid JSON", open(file_of("{\"a\":", "")));
+  CHECK_ERROR("not valid JSON", open(framed("{\"a\":", "")));
   CHECK_ERROR("nested", open("\"a\":" + std::string(100000, '['), 0));
   CHECK_ERROR("tensor a ends at byte 8 of 7: the file is truncated", open(entry("a", "F32", "[2]", "[0,8]"), 7));
   CHECK_ERROR("tensor a has 8 bytes, but F32 [3] takes 12", open(entry("a", "F32", "[3]", "[0,8]"), 8));
   CHECK_ERROR("tensor a: shape", open(entry("a", "F32", "[4294967296,4294967296]", "[0,0]"), 0));
   CHECK_ERROR("tensor a: shape", open(entry("a", "F32", "[-1]", "[0,4]"), 4));
+  CHECK_ERROR("tensor a: shape", open(entry("a", "U8", "[1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1]", "[0,1]"), 1));
+  CHECK_ERROR("tensor a: data_offsets", open(entry("a", "F32", "[1]", "[18446744073709551612,0]"), 4));
+  CHECK_ERROR("tensor a: data_offsets", open(entry("a", "F32", "[1]", "[0,18446744073709551620]"), 4));
+  CHECK_ERROR("tensor a\\nb: dtype", open(entry("a\\nb", "BF32", "[1]", "[0,4]"), 4));
   CHECK_ERROR("tensor a: data_offsets", open(entry("a", "F32", "[1]", "[4,0]"), 4));
   CHECK_ERROR("tensor a: dtype", open(entry("a", "Q4", "[1]", "[0,4]"), 4));
   CHECK_ERROR("overlaps", open(entry("a", "F32", "[2]", "[0,8]") + "," + entry("b", "F32", "[1]", "[4,8]"), 8));
   CHECK_ERROR("belong to no tensor", open(entry("a", "F32", "[1]", "[0,4]"), 5));
   CHECK_ERROR("tensor b is missing", open(entry("a", "F32", "[1]", "[0,4]"), 4)["b"]);
   CHECK_ERROR("has type I32", open(entry("a", "I32", "[1]", "[0,4]"), 4)["a"].floats<float>());
-}
-
-TEST_CASE_METHOD(Fixture, "any damage to a header is an Error or harmless") {
-  const std::string good = file_of(
-      "{" + entry("a", "F32", "[2,1]", "[0,8]") + "," + entry("b", "BF16", "[2]", "[8,12]") + "}", std::string(12, 1));
-  const std::string letters = "0129-.e\",:[]{}\xff";
-  Random random(1);
-  int refused = 0;
-  for (int trial = 0; trial < 1000; ++trial) {
-    std::string bytes = good;
-    bytes[random.below(std::ssize(bytes) - 12)] = letters[random.below(std::ssize(letters))];
-    const std::string message = error_of([&] {
-      const Safetensors file = open(bytes);
-      for (const auto& [name, tensor] : file.tensors()) tensor.floats<float>();
-    });
-    refused += message.find("a.safetensors") != std::string::npos;
-  }
-  CHECK(refused > 900);
 }
 
 TEST_CASE_METHOD(Fixture, "a failed write leaves the older file") {

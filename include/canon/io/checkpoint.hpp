@@ -18,26 +18,44 @@ inline constexpr const char* index_file = "model.safetensors.index.json";
 inline std::map<std::string, std::vector<std::string>> read_shards(const fs::path& path) {
   const Json index = read_json(path);
   const Fields map = Fields(index, path.string() + ": ").object("weight_map");
+  const auto is_shard = [](const std::string& name) {
+    const auto is_plain = [](unsigned char letter) { return letter >= ' ' && letter != '/' && letter != '\\'; };
+    return name.ends_with(".safetensors") && name.size() <= 255 && std::all_of(name.begin(), name.end(), is_plain);
+  };
   std::map<std::string, std::vector<std::string>> shards;
   for (const auto& item : map.json().items()) {
-    const std::string shard = map.text(item.key().c_str(), "");
-    map.expect(
-        shard.ends_with(".safetensors") && shard.find_first_of(std::string_view("/\\\0", 3)) == std::string::npos,
-        item.key().c_str(), "the name of a .safetensors file in the same directory");
-    shards[shard].push_back(item.key());
+    const Json& shard = item.value();
+    if (!shard.is_string() || !is_shard(shard.get<std::string>())) {
+      fail(map.prefix(), excerpt(item.key(), 200), " is ", shown(shard),
+           ", but must be the name of a .safetensors file in the same directory");
+    }
+    shards[shard.get<std::string>()].push_back(item.key());
   }
   return shards;
 }
 
+/// What a directory with no safetensors has in their place, as the end of a message.
+inline std::string other_weights(const fs::path& directory) {
+  std::set<std::string> pickles;
+  std::error_code error;
+  for (fs::directory_iterator entry(directory, error), end; entry != end; entry.increment(error)) {
+    const std::string name = entry->path().filename().string();
+    if (name.ends_with(".pth") || name.ends_with(".pt") ||
+        (name.starts_with("pytorch_model") && name.ends_with(".bin")))
+      pickles.insert(name);
+  }
+  return pickles.empty() ? ""
+                         : join("; ", excerpt(*pickles.begin()), " is a PyTorch pickle, which must be converted first");
+}
+
 inline TensorSet read_tensors(const fs::path& directory) {
   TensorSet tensors(directory.string());
-  if (is_file(directory / weights_file)) {
+  if (is_present(directory / weights_file)) {
     tensors.add(Safetensors(directory / weights_file));
     return tensors;
   }
-  const bool has_pickle = is_file(directory / "pytorch_model.bin") || is_file(directory / "consolidated.pth");
-  require(is_file(directory / index_file), directory.string(), ": there is no ", weights_file, " or ", index_file,
-          has_pickle ? "; a PyTorch pickle must be converted first" : "");
+  if (!is_present(directory / index_file))
+    fail(directory.string(), ": there is no ", weights_file, " or ", index_file, other_weights(directory));
   for (const auto& [shard, names] : read_shards(directory / index_file)) {
     const Safetensors file(directory / shard);
     for (const std::string& name : names) file[name];

@@ -3,6 +3,7 @@
 
 #include <canon/core/layout.hpp>
 #include <canon/io/file.hpp>
+#include <canon/io/signatures.hpp>
 #include <canon/tasks/corpus.hpp>
 #include <cstring>
 #include <memory>
@@ -40,10 +41,12 @@ inline std::vector<Token> parse_ids(std::string_view text, const std::string& so
 inline tasks::CorpusOptions read_corpus(const std::filesystem::path& path, CorpusFormat format) {
   const auto file = std::make_shared<const detail::MappedFile>(path);
   const Index bytes = std::ssize(file->bytes());
+  detail::refuse_lfs_pointer(file->bytes(), path.string());
   require(!file->bytes().starts_with("\x93NUMPY") || format == CorpusFormat::Bytes, path.string(),
           ": this is a .npy file; write the bare ids, as NumPy's tofile does");
   tasks::CorpusOptions corpus;
   if (format == CorpusFormat::Decimal) {
+    detail::refuse_known_signature(file->bytes(), path.string(), "a list of ids");
     require(file->bytes().find('\0') == std::string_view::npos, path.string(),
             ": this is not UTF-8 text; for binary ids, set format to u16 or u32");
     const auto ids = std::make_shared<const std::vector<Token>>(detail::parse_ids(file->bytes(), path.string()));

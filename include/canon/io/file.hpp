@@ -33,6 +33,12 @@ inline bool is_folder(const fs::path& path) {
   return fs::is_directory(path, ignored);
 }
 
+/// True for a link that leads nowhere, too, so that opening it can say so.
+inline bool is_present(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
 class Descriptor {
  public:
   Descriptor(const fs::path& path, int flags) : number_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
@@ -59,7 +65,14 @@ inline void write_all(const Descriptor& file, std::string_view bytes, const fs::
 class MappedFile {
  public:
   explicit MappedFile(const fs::path& path) {
+    require(path.native().find('\0') == std::string::npos, path.c_str(), ": the path goes on after a NUL character");
     const Descriptor file(path, O_RDONLY | O_NONBLOCK);  // Or opening a pipe would wait for ever.
+    if (file.get() < 0 && errno == ENOENT) {
+      std::error_code not_a_link;
+      const fs::path target = fs::read_symlink(path, not_a_link);
+      require(!!not_a_link, path.string(), ": is a link to ", target.string(), ", which is missing");
+      errno = ENOENT;
+    }
     struct stat status{};
     check_system_call(file.get() >= 0 && ::fstat(file.get(), &status) == 0, path, "open it");
     require(S_ISREG(status.st_mode), path.string(),

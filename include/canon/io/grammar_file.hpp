@@ -3,10 +3,14 @@
 
 #include <canon/io/json.hpp>
 #include <canon/tasks/grammar.hpp>
+#include <numeric>
 
 namespace canon {
 
 namespace detail {
+
+/// In all the rules of a drawn grammar. Its file then stays within the limits on JSON.
+inline constexpr Index max_drawn_entries = Index{1} << 18;
 
 inline tasks::Grammar::Symbol read_rules(const Fields& symbol) {
   const auto is_rule = [](const Json& rule) {
@@ -38,13 +42,16 @@ inline std::vector<Index> read_level_sizes(const Fields& fields) {
 
 /// Uses `all`, and checks `depth`, `num_sym` and `sizes` against it. Other keys are ignored.
 inline tasks::Grammar parse_grammar(const Json& json, const std::string& source) {
+  require(json.is_object(), source, ": a grammar must be a JSON object");
   const detail::Fields file(json, source + ": ");
   const auto is_level = [](const Json& level) {
     return level.is_array() && std::all_of(level.begin(), level.end(), [](const Json& s) { return s.is_object(); });
   };
-  const Json all = json.value("all", Json());
-  file.expect(all.is_array() && all.size() >= 2 && std::all_of(all.begin(), all.end(), is_level), "all",
-              "a list of two or more levels, each a list of symbols");
+  const Json absent;
+  const Json& all = file.has("all") ? json["all"] : absent;
+  const bool is_list = all.is_array() && all.size() >= 2 && std::ssize(all) <= tasks::Grammar::max_depth + 1;
+  file.expect(is_list && std::all_of(all.begin(), all.end(), is_level), "all", "a list of 2 to ",
+              tasks::Grammar::max_depth + 1, " levels, each a list of symbols");
   const Index depth = std::ssize(all) - 1;
   std::vector<tasks::Grammar::Level> levels(depth);
   std::vector<Index> sizes;
@@ -62,7 +69,7 @@ inline tasks::Grammar parse_grammar(const Json& json, const std::string& source)
   file.expect(file.size("depth", depth) == depth, "depth", depth, ", as all has ", depth + 1, " levels");
   file.expect(file.integer("num_sym", sizes.back(), 0) == sizes.back(), "num_sym", sizes.back(),
               ", the size of the last level");
-  file.expect(!file.has("sizes") || json["sizes"] == Json(sizes), "sizes", Json(sizes).dump().substr(0, 80));
+  file.expect(!file.has("sizes") || json["sizes"] == Json(sizes), "sizes", detail::shown(sizes));
   return detail::with_prefix(file.prefix(), [&] { return tasks::Grammar(levels, sizes.back()); });
 }
 
@@ -101,6 +108,10 @@ inline tasks::Grammar draw_grammar(const Json& settings, const std::string& pref
   family.longest_rule = fields.size("len_max", std::max(family.longest_rule, family.shortest_rule));
   family.distinct_symbols = fields.flag("disallow_duplicate_sym", family.distinct_symbols);
   family.distinct_rules = fields.flag("disallow_duplicate_seq", family.distinct_rules);
+  const double entries = std::accumulate(family.sizes.begin(), family.sizes.end() - 1, 0.0) *
+                         static_cast<double>(family.most_rules * family.longest_rule);
+  require(entries <= detail::max_drawn_entries, prefix, "deg_max × len_max × the number of symbols is ", entries,
+          ", but must be at most ", detail::max_drawn_entries);
   Random random(fields.integer("seed", 0, 0, Index{1} << 48), "grammar");
   return tasks::Grammar::draw(family, random);
 }

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <canon/core/layout.hpp>
 #include <canon/io/file.hpp>
+#include <canon/io/signatures.hpp>
 #include <canon/io/spelling.hpp>
 #include <cmath>
 #include <limits>
@@ -19,72 +21,108 @@ using Json = nlohmann::json;
 namespace detail {
 
 inline constexpr std::size_t max_json_bytes = std::size_t{100} << 20;
+/// A parsed value takes 16 to about 130 bytes, however few it has in the text.
+inline constexpr Index max_json_values = Index{1} << 21;
 inline constexpr int max_json_depth = 64;
+
+inline constexpr std::array special_words{"Infinity", "-Infinity", "NaN"};
 
 /// How transformers 5 writes a number that JSON lacks. Bare words are read as this.
 inline Json special_number(const char* word) { return {{"__float__", word}}; }
 
-inline void refuse_lfs_pointer(std::string_view bytes, const std::string& source) {
-  require(!bytes.starts_with("version https://git-lfs"), source,
-          ": this is a Git LFS pointer; fetch the file with `git lfs pull`");
+/// The start of a text from a file, fit for a message: short, on one line, and valid UTF-8.
+inline std::string excerpt(std::string_view text, std::size_t most = 80) {
+  const std::string quoted = Json(text.substr(0, most)).dump(-1, ' ', false, Json::error_handler_t::replace);
+  return quoted.substr(1, quoted.size() - 2) + (text.size() > most ? "..." : "");
 }
 
-/// Replaces Python's bare Infinity and NaN, and refuses deep nesting before a parser recurses into it.
+/// JSON with special numbers as bare words. A negative `indent` gives one line of ASCII.
+inline std::string python_text(const Json& json, int indent) {
+  const std::string text = json.dump(indent, ' ', indent < 0, Json::error_handler_t::replace);
+  constexpr std::string_view key = "\"__float__\":";
+  constexpr const char* blank = " \n";
+  std::string result;
+  std::size_t copied = 0;
+  for (std::size_t at = text.find(key); at != std::string::npos; at = text.find(key, at + 1)) {
+    const std::size_t open = text.find_last_not_of(blank, at - 1);
+    const std::size_t value = text.find_first_not_of(blank, at + key.size());
+    for (const char* word : special_words) {
+      const std::string quoted = join("\"", word, "\"");
+      const std::size_t close = text.find_first_not_of(blank, value + quoted.size());
+      if (text[open] != '{' || text.compare(value, quoted.size(), quoted) != 0 || text[close] != '}') continue;
+      result.append(text, copied, open - copied).append(word);
+      copied = close + 1;
+    }
+  }
+  return result.append(text, copied);
+}
+
+/// A file that every version of Python reads.
+inline std::string python_json(const Json& json) { return python_text(json, 2) + "\n"; }
+
+/// The start of a value, fit for a message.
+inline std::string shown(const Json& value) { return python_text(value, -1).substr(0, 80); }
+
+/// Replaces Python's bare Infinity and NaN, and refuses too many values or levels before a parser meets them.
 inline std::string standard_json(std::string_view text, const std::string& source) {
   std::string result;
-  bool in_string = false;
+  std::size_t copied = 0;
+  Index values = 1;
   int depth = 0;
   for (std::size_t i = 0; i < text.size(); ++i) {
     const char letter = text[i];
-    const auto replace = [&](std::string_view word) {
-      if (in_string || !text.substr(i).starts_with(word)) return false;
-      result += special_number(word.data()).dump();  // NOLINT(bugprone-suspicious-stringview-data-usage): literals
-      i += word.size() - 1;
-      return true;
-    };
-    if (replace("Infinity") || replace("-Infinity") || replace("NaN")) continue;
-    result += letter;
-    if (in_string && letter == '\\' && i + 1 < text.size()) result += text[++i];
-    if (letter == '"') in_string = !in_string;
-    if (!in_string && (letter == ']' || letter == '}')) --depth;
-    if (!in_string && (letter == '[' || letter == '{')) ++depth;
-    require(depth <= max_json_depth, source, ": the JSON is nested more than ", max_json_depth, " deep");
+    if (letter == '"') {
+      for (++i; i < text.size() && text[i] != '"'; ++i) i += text[i] == '\\' ? 1 : 0;
+    } else if (letter == ']' || letter == '}') {
+      --depth;
+    } else if (letter == '[' || letter == '{' || letter == ',') {
+      depth += letter == ',' ? 0 : 1;
+      require(depth <= max_json_depth, source, ": the JSON is nested more than ", max_json_depth, " deep");
+      require(++values <= max_json_values, source, ": the JSON has more than ", max_json_values, " values");
+    } else if (letter == 'I' || letter == '-' || letter == 'N') {
+      const auto is_here = [&](const char* word) { return text.substr(i).starts_with(word); };
+      const auto* word = std::find_if(special_words.begin(), special_words.end(), is_here);
+      if (word == special_words.end()) continue;
+      require(++values <= max_json_values, source, ": the JSON has more than ", max_json_values, " values");
+      result.append(text, copied, i - copied).append(join("{\"__float__\":\"", *word, "\"}"));
+      copied = i + std::string_view(*word).size();
+      i = copied - 1;
+    }
   }
-  return result;
+  return result.append(text, copied);
+}
+
+/// The usual reason for a syntax error whose last byte is at `at`, if there is one.
+inline const char* likely_mistake(std::string_view text, std::size_t at) {
+  if (at >= text.size()) return ", perhaps truncated";
+  if (text[at] == '/' || text[at] == '#') return ", which has no comments";
+  const std::size_t before = text.substr(0, at).find_last_not_of(" \t\r\n");
+  const bool after_comma = before != std::string_view::npos && text[before] == ',';
+  return after_comma && (text[at] == '}' || text[at] == ']') ? ", which has no comma after the last item" : "";
 }
 
 /// The text must hold an object.
-inline Json parse_json(std::string_view text, const std::string& source) {
-  require(text.size() <= max_json_bytes, source, ": ", text.size(), " bytes of JSON are more than the limit of ",
-          max_json_bytes);
-  refuse_lfs_pointer(text, source);
-  require(text.substr(0, 4).find('\0') == std::string_view::npos && !text.starts_with("\xff\xfe") &&
-              !text.starts_with("\xfe\xff"),
-          source, ": this is not UTF-8 text; if it is UTF-16, save it as UTF-8");
+inline Json parse_json(std::string_view text, const std::string& source, std::size_t most_bytes = max_json_bytes) {
+  refuse_binary(text, source, "JSON");
+  require(text.size() <= most_bytes, source, ": ", text.size(), " bytes of JSON are more than the limit of ",
+          most_bytes);
+  const std::string standard = standard_json(text, source);
+  const auto refuse = [&](std::string_view message, const char* mistake) {
+    fail(source, ": not valid JSON", mistake, ":", excerpt(message.substr(message.find(']') + 1), 300));
+  };
   Json json;
   try {
-    json = Json::parse(standard_json(text, source));
+    json = Json::parse(standard);
+  } catch (const Json::parse_error& error) {
+    refuse(error.what(), likely_mistake(standard, error.byte - 1));
   } catch (const Json::exception& error) {
-    const std::string_view message = error.what();
-    fail(source, ": not valid JSON:", message.substr(message.find(']') + 1, 300));
+    refuse(error.what(), "");
   }
   require(json.is_object(), source, ": the JSON must be an object, not ", json.type_name());
   return json;
 }
 
 inline Json read_json(const fs::path& path) { return parse_json(MappedFile(path).bytes(), path.string()); }
-
-/// Writes special numbers as the bare words that every version of Python reads.
-inline std::string python_json(const Json& json) {
-  std::string text = json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
-  constexpr std::string_view key = "\"__float__\": \"";
-  for (std::size_t at = text.find(key); at != std::string::npos; at = text.find(key)) {
-    const std::size_t open = text.rfind('{', at);
-    const std::size_t word = at + key.size();
-    text.replace(open, text.find('}', at) + 1 - open, text.substr(word, text.find('"', word) - word));
-  }
-  return text;
-}
 
 /// Reads the keys of one object. A missing key gives the fallback, and a value of the wrong kind is an error.
 class Fields {
@@ -97,8 +135,8 @@ class Fields {
 
   void expect(bool condition, const char* key, const auto&... wanted) const {
     if (condition) return;
-    const std::string value = find(key) != nullptr ? find(key)->dump(-1, ' ', true).substr(0, 80) : "missing";
-    fail(prefix_, key, " is ", value, ", but must be ", wanted...);
+    fail(prefix_, excerpt(key, 200), " is ", find(key) != nullptr ? shown(*find(key)) : "missing", ", but must be ",
+         wanted...);
   }
 
   bool flag(const char* key, bool fallback) const {
@@ -179,7 +217,7 @@ class Fields {
   void finish() const {
     for (const auto& item : object_->items())
       if (!asked_.contains(item.key()))
-        fail(prefix_, item.key().substr(0, 80), " is not a known key", suggestion(item.key(), asked_));
+        fail(prefix_, excerpt(item.key()), " is not a known key", suggestion(item.key(), asked_));
   }
   /// Refuses any other key now, before a misspelt one can be reported as missing.
   void allow_only(std::initializer_list<const char*> keys) const {
@@ -198,10 +236,10 @@ class Fields {
   }
 
   double number(const char* key, const Json& value) const {
+    if (value.is_number()) return value.get<double>();
     if (value == special_number("Infinity")) return std::numeric_limits<double>::infinity();
-    if (value == special_number("-Infinity")) return -std::numeric_limits<double>::infinity();
-    expect(value.is_number(), key, "a number");
-    return value.get<double>();
+    expect(value == special_number("-Infinity"), key, "a number");
+    return -std::numeric_limits<double>::infinity();
   }
 
   const Json* object_;
@@ -209,12 +247,14 @@ class Fields {
   mutable std::set<std::string> asked_;
 };
 
-/// Starts the message of any error that `work` raises with `prefix`.
+/// Starts the message of any error that `work` raises with `prefix`, and keeps it to one line whatever it quotes.
 auto with_prefix(const std::string& prefix, const auto& work) {
   try {
     return work();
   } catch (const Error& error) {
-    fail(prefix, error.what());
+    std::string message = error.what();
+    std::replace_if(message.begin(), message.end(), [](unsigned char letter) { return letter < ' '; }, '?');
+    fail(prefix, message);
   }
 }
 

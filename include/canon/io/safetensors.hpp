@@ -30,14 +30,17 @@ namespace detail {
 /// In the order of DType.
 inline constexpr std::array<std::string_view, 4> float_dtypes{"F32", "F64", "BF16", "F16"};
 
-/// Zero for an unknown type.
+inline constexpr std::size_t max_rank = 16;
+
+/// Zero for an unknown type, or one of less than a byte.
 inline Index dtype_bytes(std::string_view name) {
-  for (const std::string_view kind : {"BF", "F", "I", "U"}) {
-    for (const Index bits : {8, 16, 32, 64}) {
-      if (name == join(kind, bits)) return bits / 8;
-    }
-  }
-  return name == "BOOL" || name.starts_with("F8_") ? 1 : 0;
+  const auto is_among = [&](std::initializer_list<std::string_view> names) {
+    return std::find(names.begin(), names.end(), name) != names.end();
+  };
+  if (is_among({"F32", "I32", "U32"})) return 4;
+  if (is_among({"BF16", "F16", "I16", "U16"})) return 2;
+  if (is_among({"F64", "I64", "U64", "C64"})) return 8;
+  return is_among({"BOOL", "I8", "U8", "F8_E4M3", "F8_E5M2", "F8_E8M0"}) ? 1 : 0;
 }
 
 inline Index element_count(const Shape& shape) {
@@ -96,18 +99,18 @@ class Safetensors {
   explicit Safetensors(const std::filesystem::path& path)
       : source_(path.string()), file_(std::make_shared<detail::MappedFile>(path)) {
     const std::string_view bytes = file_->bytes();
-    detail::refuse_lfs_pointer(bytes, source_);
-    require(bytes.size() >= 10, source_, ": the file is truncated: it has only ", bytes.size(), " bytes");
-    if (bytes[8] != '{') {
-      require(!bytes.starts_with("PK") && !bytes.starts_with("\x80"), source_,
-              ": this is a PyTorch pickle, not safetensors; convert it first");
-      detail::fail(source_, ": this is not a safetensors file");
-    }
     std::uint64_t length = 0;
-    std::memcpy(&length, bytes.data(), 8);
-    require(length <= bytes.size() - 8, source_, ": the file is truncated: its header runs past its ", bytes.size(),
-            " bytes");
+    std::memcpy(&length, bytes.data(), std::min(sizeof length, bytes.size()));
+    const bool has_header = bytes.size() > 8 && bytes[8] == '{';
+    if (!has_header || length > bytes.size() - 8) {
+      if (length > detail::max_json_bytes) detail::refuse_known_signature(bytes, source_, "safetensors");
+      require(bytes.size() > 8, source_, ": the file is truncated: it has only ", bytes.size(), " bytes");
+      require(has_header, source_, ": this is not a safetensors file");
+      detail::fail(source_, ": the file is truncated: its header runs past its ", bytes.size(), " bytes");
+    }
     const Json header = detail::parse_json(bytes.substr(8, length), source_);
+    require(std::ssize(header) - (header.contains("__metadata__") ? 1 : 0) <= max_tensors, source_,
+            ": the file has more than ", max_tensors, " tensors");
     const std::string_view data = bytes.substr(8 + length);
     for (const auto& item : header.items()) {
       if (item.key() != "__metadata__") tensors_.emplace(item.key(), parse(item.key(), item.value(), data));
@@ -117,22 +120,22 @@ class Safetensors {
 
   const std::map<std::string, FileTensor>& tensors() const { return tensors_; }
   const FileTensor& operator[](const std::string& name) const {
-    require(tensors_.contains(name), source_, ": tensor ", name, " is missing");
+    require(tensors_.contains(name), source_, ": tensor ", detail::excerpt(name, 200), " is missing");
     return tensors_.at(name);
   }
 
  private:
   FileTensor parse(const std::string& name, const Json& entry, std::string_view data) const {
-    FileTensor tensor{detail::join(source_, ": tensor ", name), {}, {}, {}};
+    FileTensor tensor{detail::join(source_, ": tensor ", detail::excerpt(name, 200)), {}, {}, {}};
     require(entry.is_object(), tensor.label, " is not described by an object");
     const detail::Fields fields(entry, tensor.label + ": ");
     const auto sizes = [&](const char* key) {
       const auto is_size = [](const Json& item) {
         return item.is_number_unsigned() && item.get<std::uint64_t>() < 1ULL << 56;
       };
-      fields.expect(
-          fields.has(key) && entry[key].is_array() && std::all_of(entry[key].begin(), entry[key].end(), is_size), key,
-          "a list of sizes");
+      const bool is_list = fields.has(key) && entry[key].is_array() && entry[key].size() <= detail::max_rank;
+      fields.expect(is_list && std::all_of(entry[key].begin(), entry[key].end(), is_size), key, "a list of at most ",
+                    detail::max_rank, " sizes below 2^56");
       return entry[key].get<Shape>();
     };
     tensor.dtype = fields.text("dtype", "");
@@ -206,8 +209,11 @@ namespace detail {
 
 inline void stage_safetensors(StagedFile& file, std::span<const OutputTensor> tensors) {
   Json header{{"__metadata__", {{"format", "pt"}}}};
+  require(std::ssize(tensors) <= max_tensors, "a file can have at most ", max_tensors, " tensors, not ",
+          tensors.size());
   Index end = 0;
   for (const OutputTensor& tensor : tensors) {
+    require(tensor.shape.size() <= max_rank, "tensor ", tensor.name, " has more than ", max_rank, " dimensions");
     require(!header.contains(tensor.name), "tensor ", tensor.name, " is written twice");
     require(dtype_bytes(tensor.dtype) > 0, "tensor ", tensor.name, " has the unknown type ", tensor.dtype);
     header[tensor.name] = {

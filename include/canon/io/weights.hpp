@@ -19,6 +19,7 @@ class TensorSet {
     files_.push_back(file);
     for (const auto& [name, tensor] : file.tensors())
       require(tensors_.emplace(name, tensor).second, tensor.label, " is in another shard too");
+    require(std::ssize(tensors_) <= max_tensors, source_, ": the shards have more than ", max_tensors, " tensors");
   }
   void ignore(const std::string& name) { tensors_.erase(name); }
 

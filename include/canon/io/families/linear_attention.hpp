@@ -60,6 +60,9 @@ inline Described read_gated_delta_net(const Fields& config) {
                                  .conv_taps = config.size("conv_size", 4, max_repeats),
                                  .output_gate = config.flag("use_gate", true),
                                  .gate_rank = config.size_or("output_gate_rank", 0)};
+  // Later versions of flash-linear-attention have these two.
+  config.expect(config.size_or("num_v_heads", gdn.heads) == gdn.heads, "num_v_heads", "null or num_heads");
+  config.expect(!config.flag("allow_neg_eigval", false), "allow_neg_eigval", "false");
   MlpSpec mlp = read_linear_attention_mlp(config, spec.width);
   if (has_mlp_type(config)) mlp.options.width = 2 * spec.width;
   spec.block[0] = {gdn, mlp, read_canon(config)};

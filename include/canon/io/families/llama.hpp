@@ -37,21 +37,30 @@ inline PositionSpec read_position(const Fields& config, Index head_dim, double d
                   "1 unless rope_dim is set");
   };
   check_share(config);
-  if (config.has("rope_scaling")) rope.scaling = read_rope_scaling(config.object("rope_scaling"));
-  if (config.has("rope_parameters")) {
-    const Fields parameters = config.object("rope_parameters");
-    const RopeScaling scaling = read_rope_scaling(parameters);
-    config.expect(!config.has("rope_scaling") || scaling == rope.scaling, "rope_scaling",
-                  "the same as rope_parameters");
+  // Transformers 5 takes these as two names for one object, which can also hold the base.
+  const auto read_parameters = [&, plain = rope](const char* key) {
+    const Fields parameters = config.object(key);
+    config.expect(std::ranges::none_of(parameters.json(), &Json::is_object), key,
+                  "the same for every layer, with no objects inside");
     check_share(parameters);
-    rope.theta = parameters.positive("rope_theta", rope.theta);
-    rope.scaling = scaling;
+    RopeOptions options = plain;
+    options.theta = parameters.positive("rope_theta", plain.theta);
+    options.scaling = read_rope_scaling(parameters);
+    return options;
+  };
+  if (config.has("rope_scaling")) rope = read_parameters("rope_scaling");
+  if (config.has("rope_parameters")) {
+    const RopeOptions newer = read_parameters("rope_parameters");
+    if (config.has("rope_scaling") && !config.object("rope_scaling").has("rope_theta")) rope.theta = newer.theta;
+    config.expect(!config.has("rope_scaling") || rope == newer, "rope_scaling", "the same as rope_parameters");
+    rope = newer;
   }
   if (rope.channels == 0) return Nope::Options{};
   return rope;
 }
 
 inline AttentionSpec read_attention(const Fields& config, Index width, Index default_kv_heads, double default_theta) {
+  config.expect(!config.has("is_causal") || config.flag("is_causal", true), "is_causal", "true");
   AttentionSpec attention{.heads = config.size("num_attention_heads", 32)};
   const bool is_null = config.json().contains("num_key_value_heads");
   attention.kv_heads =
