@@ -1,9 +1,10 @@
-// Every error in the library goes through detail::fail.
+// Every error in the library goes through detail::fail, unless the caller passed a Status for it.
 #pragma once
 
 #include <array>
 #include <charconv>
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <initializer_list>
 #include <stdexcept>
@@ -19,7 +20,7 @@ class Error : public std::runtime_error {
 };
 
 #ifndef __cpp_exceptions
-/// A program built without exceptions defines this function, and the library calls it in place of throwing.
+/// A program built without exceptions defines this function. It gets the errors that no Status takes.
 [[noreturn]] void on_error(const char* message);
 #endif
 
@@ -64,6 +65,29 @@ class Piece {
 }
 
 }  // namespace detail
+
+/// Takes the error of a call in place of an exception. It keeps its first error, and a call that is given a failed
+/// status does nothing, so several calls can share one check. It never allocates.
+class Status {
+ public:
+  [[nodiscard]] bool ok() const { return text_[0] == '\0'; }
+  /// Empty if there was no error. It is cut short at 255 bytes.
+  const char* message() const { return text_.data(); }
+
+  /// Makes an error of the pieces (text and numbers), unless it holds one already.
+  [[gnu::cold, gnu::noinline]] void fail(std::initializer_list<detail::Piece> pieces) {
+    if (!ok()) return;
+    std::size_t length = 0;
+    for (const detail::Piece& piece : pieces) length += piece.text().copy(&text_[length], text_.size() - 1 - length);
+  }
+
+ private:
+  std::array<char, 256> text_{};
+};
+
+/// Where a call's error goes: to a Status, or for a null pointer to an exception.
+template <class S>
+concept ErrorSink = std::same_as<S, Status*> || std::same_as<S, std::nullptr_t>;
 
 /// Raises an Error made of the pieces (text and numbers) unless `condition` holds. Allocates only when it fails.
 inline void require(bool condition, const auto&... pieces) {

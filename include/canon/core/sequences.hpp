@@ -45,7 +45,7 @@ inline std::vector<Index> equal_offsets(Index count, Index length) {
 
 namespace detail {
 
-inline void check_offsets(const Arguments& arguments, const Sequences& sequences, Index rows) {
+void check_offsets(const auto& arguments, const Sequences& sequences, Index rows) {
   const auto offsets = sequences.offsets;
   if (offsets.empty()) return;
   arguments.expect(offsets.front() == 0, "offsets start at ", offsets.front(), ", not 0");
@@ -55,7 +55,7 @@ inline void check_offsets(const Arguments& arguments, const Sequences& sequences
   arguments.expect(offsets.back() == rows, "offsets end at ", offsets.back(), ", but there are ", rows, " rows");
 }
 
-inline void check_slots(const Arguments& arguments, const Sequences& sequences, Index slot_count) {
+void check_slots(const auto& arguments, const Sequences& sequences, Index slot_count) {
   const auto slots = sequences.slots;
   if (slots.empty()) {
     arguments.expect(sequences.count() <= slot_count, sequences.count(), " sequences, but only ", slot_count, " slots");
@@ -79,12 +79,12 @@ inline void check_slots(const Arguments& arguments, const Sequences& sequences, 
 }
 
 /// Checks an optional state that holds `rows` × `cols` for each slot, and the slots that the sequences name in it.
-inline void check_state(const Arguments& arguments, const char* name, Extent state, Index rows, Index cols,
-                        const Sequences& sequences) {
+void check_state(const auto& arguments, const char* name, Extent state, Index rows, Index cols,
+                 const Sequences& sequences) {
   if (state.absent()) return;
   const Index slots = rows > 0 ? std::max<Index>(state.rows / rows, 1) : 0;
   arguments.shape(name, state, slots * rows, cols);
-  if (rows > 0) check_slots(arguments, sequences, slots);
+  if (rows > 0 && arguments.passed()) check_slots(arguments, sequences, slots);
 }
 
 /// The tokens that a sequence's slot saw before this call.

@@ -93,12 +93,23 @@ inline bool overlap(Extent a, Extent b) {
 /// An argument and its name.
 using Named = std::pair<const char*, Extent>;
 
-/// Checks the arguments of one operation, naming it and the argument in each error.
-class Arguments {
+/// Checks the arguments of one operation, naming it and the argument in each error. With a Status the checks go on
+/// after a failure, so ask passed() before relying on them.
+template <ErrorSink Sink>
+class Checks {
  public:
-  explicit Arguments(const char* operation) : operation_(operation) {}
+  explicit Checks(const char* operation, Sink status = nullptr) : operation_(operation), status_(status) {}
 
-  void expect(bool condition, const auto&... pieces) const { require(condition, operation_, ": ", pieces...); }
+  bool passed() const {
+    if constexpr (std::is_pointer_v<Sink>) return status_ == nullptr || status_->ok();
+    return true;
+  }
+  void expect(bool condition, const auto&... pieces) const {
+    if constexpr (std::is_pointer_v<Sink>) {
+      if (!condition && status_ != nullptr) return status_->fail({operation_, ": ", Piece(pieces)...});
+    }
+    require(condition, operation_, ": ", pieces...);
+  }
 
   void shape(const char* name, Extent view, Index rows, Index cols) const {
     expect(view.rows >= 0 && view.cols >= 0, name, " has a negative size");
@@ -113,12 +124,24 @@ class Arguments {
     if (!view.absent()) shape(name, view, rows, cols);
   }
   void apart(const char* name, Extent view, std::initializer_list<Named> others) const {
-    for (const auto& [other, extent] : others) expect(!overlap(view, extent), name, " overlaps ", other);
+    for (const auto& [other, extent] : others) expect(!passed() || !overlap(view, extent), name, " overlaps ", other);
+  }
+  /// No output overlaps an input or another output.
+  void apart(std::initializer_list<Named> outputs, std::initializer_list<Named> inputs) const {
+    for (const Named* output = outputs.begin(); output != outputs.end(); ++output) {
+      apart(output->first, output->second, inputs);
+      for (const Named* other = output + 1; other != outputs.end(); ++other)
+        apart(output->first, output->second, {*other});
+    }
   }
 
  private:
   const char* operation_;
+  Sink status_;
 };
+
+/// Checks that always raise their errors.
+using Arguments = Checks<std::nullptr_t>;
 
 }  // namespace detail
 }  // namespace canon

@@ -20,8 +20,10 @@ struct CanonForward {
   bool silu = false;
   Sequences sequences{};
 
-  void check() const {
-    const detail::Arguments arguments("CanonForward");
+  /// Running it does this too. Given a Status, this reports what running it would raise.
+  template <ErrorSink Sink = std::nullptr_t>
+  void check(Sink status = nullptr) const {
+    const detail::Checks arguments("CanonForward", status);
     arguments.valid("x", x);
     arguments.expect(taps.rows >= 1, "taps has no rows");
     arguments.shape("taps", taps, taps.rows, x.cols);
@@ -52,8 +54,9 @@ struct CanonBackward {
   /// return that of the history it found. So start with zeros, and pass it through the pieces from last to first.
   View<T> dhistory{};
 
-  void check() const {
-    const detail::Arguments arguments("CanonBackward");
+  template <ErrorSink Sink = std::nullptr_t>
+  void check(Sink status = nullptr) const {
+    const detail::Checks arguments("CanonBackward", status);
     arguments.valid("x", x);
     arguments.expect(taps.rows >= 1, "taps has no rows");
     arguments.shape("taps", taps, taps.rows, x.cols);
@@ -65,13 +68,8 @@ struct CanonBackward {
     detail::check_offsets(arguments, sequences, x.rows);
     detail::check_state(arguments, "history", history, taps.rows - 1, x.cols, sequences);
     detail::check_state(arguments, "dhistory", dhistory, taps.rows - 1, x.cols, sequences);
-    using detail::Named;
-    for (const auto& [name, output] : {Named{"dx", dx}, {"dtaps", dtaps}, {"dbias", dbias}, {"dhistory", dhistory}}) {
-      arguments.apart(name, output, {{"x", x}, {"taps", taps}, {"dy", dy}, {"history", history}, {"bias", bias}});
-    }
-    arguments.apart("dx", dx, {{"dtaps", dtaps}, {"dbias", dbias}, {"dhistory", dhistory}});
-    arguments.apart("dtaps", dtaps, {{"dbias", dbias}, {"dhistory", dhistory}});
-    arguments.apart("dbias", dbias, {{"dhistory", dhistory}});
+    arguments.apart({{"dx", dx}, {"dtaps", dtaps}, {"dbias", dbias}, {"dhistory", dhistory}},
+                    {{"x", x}, {"taps", taps}, {"dy", dy}, {"history", history}, {"bias", bias}});
   }
 };
 
