@@ -73,7 +73,8 @@ struct AttentionForward {
     arguments.shape("y", y, in.q.rows, in.q.cols);
     arguments.optional("log_sum_exp", log_sum_exp, y.rows, in.heads());
     const auto& [q, k, v] = std::array<detail::Extent, 3>{in.q, in.k, in.v};
-    arguments.apart("y", y, {{"q", q}, {"k", k}, {"v", v}});
+    arguments.apart({{"y", y}, {"log_sum_exp", log_sum_exp}, {"key_cache", key_cache}, {"value_cache", value_cache}},
+                    {{"q", q}, {"k", k}, {"v", v}});
     if (!key_cache && !value_cache && !positions) return;
     arguments.expect(positions.rows > 0 && capacity() > 0, "the caches and the positions go together");
     detail::check_state(arguments, "positions", positions, 1, 1, in.sequences);
@@ -102,6 +103,9 @@ struct AttentionBackward {
     arguments.shape("dq", dq, y.rows, y.cols);
     arguments.shape("dk", dk, y.rows, in.k.cols);
     arguments.shape("dv", dv, y.rows, in.k.cols);
+    const auto& [q, k, v] = std::array<detail::Extent, 3>{in.q, in.k, in.v};
+    arguments.apart({{"dq", dq}, {"dk", dk}, {"dv", dv}},
+                    {{"q", q}, {"k", k}, {"v", v}, {"y", y}, {"log_sum_exp", log_sum_exp}, {"dy", dy}});
   }
 };
 

@@ -115,7 +115,8 @@ struct ScanForward {
     arguments.optional("checkpoints", checkpoints, first_checkpoint(sequences.count(), y.rows) * form.state_rows(),
                        form.value_dim);
     const auto& [q, k, v, g, beta] = std::array<detail::Extent, 5>{in.q, in.k, in.v, in.g, in.beta};
-    arguments.apart("y", y, {{"q", q}, {"k", k}, {"v", v}, {"g", g}, {"beta", beta}});
+    arguments.apart({{"y", y}, {"state", state}, {"checkpoints", checkpoints}},
+                    {{"q", q}, {"k", k}, {"v", v}, {"g", g}, {"beta", beta}});
   }
 };
 
@@ -139,6 +140,11 @@ struct ScanBackward {
     arguments.shape("dv", gradients.v, dy.rows, in.v.cols);
     arguments.shape("dg", gradients.g, dy.rows, in.g.cols);
     arguments.shape("dbeta", gradients.beta, in.beta.rows, in.beta.cols);
+    const auto& [q, k, v, g, beta] = std::array<detail::Extent, 5>{in.q, in.k, in.v, in.g, in.beta};
+    const auto& [dq, dk, dv, dg, dbeta] =
+        std::array<detail::Extent, 5>{gradients.q, gradients.k, gradients.v, gradients.g, gradients.beta};
+    arguments.apart({{"dq", dq}, {"dk", dk}, {"dv", dv}, {"dg", dg}, {"dbeta", dbeta}},
+                    {{"q", q}, {"k", k}, {"v", v}, {"g", g}, {"beta", beta}, {"dy", dy}, {"checkpoints", checkpoints}});
   }
 };
 

@@ -40,6 +40,9 @@ struct SelectiveScanForward {
     detail::check_offsets(arguments, sequences, y.rows);
     detail::check_state(arguments, "state", state, a_log.rows, a_log.cols, sequences);
     arguments.optional("checkpoints", checkpoints, first_checkpoint(sequences.count(), y.rows) * a_log.rows, y.cols);
+    const auto& [x, step, b, c] = std::array<detail::Extent, 4>{in.x, in.step, in.b, in.c};
+    arguments.apart({{"y", y}, {"state", state}, {"checkpoints", checkpoints}},
+                    {{"x", x}, {"step", step}, {"b", b}, {"c", c}, {"a_log", a_log}});
   }
 };
 
@@ -62,6 +65,12 @@ struct SelectiveScanBackward {
     arguments.optional("da_log", da_log, a_log.rows, a_log.cols);
     detail::check_offsets(arguments, sequences, dy.rows);
     arguments.shape("checkpoints", checkpoints, first_checkpoint(sequences.count(), dy.rows) * a_log.rows, dy.cols);
+    const auto& [x, step, b, c] = std::array<detail::Extent, 4>{in.x, in.step, in.b, in.c};
+    const auto& [dx, dstep, db, dc] =
+        std::array<detail::Extent, 4>{gradients.x, gradients.step, gradients.b, gradients.c};
+    arguments.apart(
+        {{"dx", dx}, {"dstep", dstep}, {"db", db}, {"dc", dc}, {"da_log", da_log}},
+        {{"x", x}, {"step", step}, {"b", b}, {"c", c}, {"a_log", a_log}, {"dy", dy}, {"checkpoints", checkpoints}});
   }
 };
 
