@@ -21,10 +21,13 @@ Range for_experts(const Launch& launch, const op::Weight& weight, Index rows, co
 template <class T>
 void kernel(const Launch& launch, const op::LinearForward<T>& op) {
   if (op.bias) launch.for_rows(op.y, [&](Index r) { std::copy_n(op.bias.data, op.y.cols, op.y.row(r)); });
+  // An expert's own count of rows must not choose the method, or later tokens would change how earlier ones round.
+  const Index typical_rows = ceil_div(op.x.rows, op.weight.experts);
   const Range rest = for_experts(launch, op.weight, op.x.rows, [&](Index expert, Range rows) {
     op::Weight::for_runs(op.weight.of_expert(expert), [&](Index first, const AnyView& matrix) {
       product(launch, op.y.row_range(rows.first, rows.count).columns(first, matrix.rows),
-              op.x.row_range(rows.first, rows.count), {matrix, true}, op.bias ? Write::Add : Write::Overwrite);
+              op.x.row_range(rows.first, rows.count), {matrix, true}, op.bias ? Write::Add : Write::Overwrite,
+              typical_rows);
     });
   });
   if (rest.count > 0) fill(op.y.row_range(rest.first, rest.count), T{0});

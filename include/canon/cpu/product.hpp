@@ -129,13 +129,14 @@ Grid grid_for(Index rows, Index cols, Index threads) {
   return rows > cols ? Grid{threads, blocks} : Grid{1, round_up(blocks, threads)};
 }
 
-/// c = a·b or c += a·b. The result does not depend on the number of threads.
+/// c = a·b or c += a·b. The result does not depend on the number of threads. `typical_rows`, if it is not zero,
+/// chooses the method in place of c's own rows.
 template <class T>
 [[gnu::noinline]] void product(const Launch& launch, View<T> c, std::type_identity_t<Strided<T>> a, const Right& b,
-                               Write write) {
+                               Write write, Index typical_rows = 0) {
   using Blocked = BlockedProduct<T>;
   const Index threads = launch.parts_for(c.size() * a.cols);
-  const bool as_dots = c.rows <= few_rows && b.transposed && a.col_step == 1;
+  const bool as_dots = or_default(typical_rows, c.rows) <= few_rows && b.transposed && a.col_step == 1;
   const Grid grid = as_dots ? Grid{1, threads} : grid_for<T>(c.rows, c.cols, threads);
   const auto part = [&](Index task, Blocked& blocked) {
     const Range rows = part_of(c.rows, task % grid.rows, grid.rows, product_rows);
