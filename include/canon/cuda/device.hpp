@@ -42,6 +42,7 @@ class Cuda {
             ", but must be from 1 to 2^31 - 1");
     const char* missing = unavailable();
     require(missing == nullptr, missing != nullptr ? missing : "");
+    detail::check(cudaGetDevice(&card_), "find the current card");
     const int major = attribute(cudaDevAttrComputeCapabilityMajor);
     require(major >= 8, "this card has compute capability ", major, ".x, but the CUDA back end needs 8.0 or later");
     shared_limit_ = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
@@ -78,6 +79,14 @@ class Cuda {
   }
 
   cudaStream_t stream() const { return stream_; }
+  /// The number of the card that was current when this was made.
+  int card() const { return card_; }
+  /// Whether the stream's work is going into a graph.
+  bool is_capturing() const {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    detail::check(cudaStreamIsCapturing(stream_, &status), "ask whether the stream is being captured");
+    return status != cudaStreamCaptureStatusNone;
+  }
   cublasHandle_t blas() const { return blas_->handle.get(); }
   Index max_blocks() const { return max_blocks_; }
   /// The most shared memory that a block may have, in bytes.
@@ -109,6 +118,10 @@ class Cuda {
   template <class T>
   void zero(View<T> view) const {
     if (view.size() == 0) return;
+    if (is_far_apart(view)) {
+      for (Index r = 0; r < view.rows; ++r) zero(view.row_range(r, 1));
+      return;
+    }
     detail::check(is_dense(view) ? cudaMemsetAsync(view.data, 0, view.size() * sizeof(T), stream_)
                                  : cudaMemset2DAsync(view.data, view.stride * sizeof(T), 0, view.cols * sizeof(T),
                                                      view.rows, stream_),
@@ -134,20 +147,27 @@ class Cuda {
     }
   };
 
-  static int attribute(cudaDeviceAttr which) {
-    int card = 0;
+  int attribute(cudaDeviceAttr which) const {
     int value = 0;
-    detail::check(cudaGetDevice(&card), "find the current card");
-    detail::check(cudaDeviceGetAttribute(&value, which, card), "read the card's properties");
+    detail::check(cudaDeviceGetAttribute(&value, which, card_), "read the card's properties");
     return value;
   }
 
   static bool is_dense(const auto& view) { return view.rows == 1 || view.stride == view.cols; }
+  /// The runtime's two-dimensional copies take a pitch of less than 2 GiB.
+  template <class T>
+  static bool is_far_apart(View<T> view) {
+    return view.rows > 1 && view.stride * detail::bytes_of<T> >= Index{1} << 31;
+  }
 
   template <class T>
   void transfer(View<T> to, View<const T> from, cudaMemcpyKind kind) const {
     detail::Arguments("copy").shape("the source", from, to.rows, to.cols);
     if (to.size() == 0) return;
+    if (is_far_apart(to) || is_far_apart(from)) {
+      for (Index r = 0; r < to.rows; ++r) transfer(to.row_range(r, 1), from.row_range(r, 1), kind);
+      return;
+    }
     detail::check(is_dense(to) && is_dense(from)
                       ? cudaMemcpyAsync(to.data, from.data, to.size() * sizeof(T), kind, stream_)
                       : cudaMemcpy2DAsync(to.data, to.stride * sizeof(T), from.data, from.stride * sizeof(T),
@@ -159,6 +179,7 @@ class Cuda {
   Index max_blocks_;
   Index shared_limit_ = 0;
   std::shared_ptr<const Blas> blas_;
+  int card_ = 0;
 };
 
 }  // namespace canon
