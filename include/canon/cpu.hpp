@@ -6,6 +6,7 @@
 #error "canon: keep the CPU back end out of .cu files, and use it from a .cpp file"
 #else
 
+#include <canon/core/adapters.hpp>
 #include <canon/cpu/device.hpp>
 #include <canon/ops/all.hpp>
 

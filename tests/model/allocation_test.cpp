@@ -1,60 +1,127 @@
-// A program of its own, because it replaces the global allocator.
-#include <atomic>
-#include <canon/testing/model_checks.hpp>
-#include <cstdlib>
-#include <new>
+// A program of its own, because it replaces the allocator.
+#include <mutex>
+#include <thread>
 
-#include "support/test.hpp"
+#include "hazards/models.hpp"
+#include "watched_calls.hpp"
+
+using namespace hazards;
 
 namespace {
 
-std::atomic<int> allocations = 0;
+#ifdef CANON_SANITIZED
+constexpr bool is_sanitized = true;
+#else
+constexpr bool is_sanitized = false;
+#endif
 
-void* counted(std::size_t bytes, std::size_t alignment = alignof(std::max_align_t)) {
-  ++allocations;
-  return std::aligned_alloc(alignment, (bytes / alignment + 1) * alignment);
+/// Allocations, locks and new threads.
+using Calls = std::array<long, 3>;
+
+Calls calls_during(const auto& work) {
+  const Calls before{watched::allocations, watched::locks, watched::threads};
+  work();
+  return {watched::allocations - before[0], watched::locks - before[1], watched::threads - before[2]};
 }
 
 }  // namespace
 
-void* operator new(std::size_t bytes) { return counted(bytes); }
-void* operator new(std::size_t bytes, const std::nothrow_t&) noexcept { return counted(bytes); }
-void* operator new(std::size_t bytes, std::align_val_t alignment, const std::nothrow_t&) noexcept {
-  return counted(bytes, static_cast<std::size_t>(alignment));
+TEST_CASE("the watch sees malloc, new, locks and threads") {
+  void* volatile memory = nullptr;
+  CHECK(calls_during([&] { memory = std::malloc(1); })[0] == 1);
+  std::free(memory);
+  CHECK(calls_during([&] { memory = Cpu::allocate(1).get(); })[0] == 1);
+  if (is_sanitized) return;
+  std::mutex mutex;
+  CHECK(calls_during([&] { const std::scoped_lock lock(mutex); })[1] == 1);
+  CHECK(calls_during([&] { [[maybe_unused]] static const void* const once = memory; })[1] == 1);
+  CHECK(calls_during([] { std::thread([] {}).join(); })[2] == 1);
 }
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, std::size_t) noexcept { std::free(memory); }
-void operator delete(void* memory, std::align_val_t) noexcept { std::free(memory); }
 
-using namespace canon;
+TEST_CASE("after set-up, nothing allocates, takes a lock or starts a thread") {
+  ModelSpec spec = every_mixer_spec();
+  spec.width = 128;  // Wide enough for the kernels to divide their work.
+  const DynamicModel model(spec);
+  Index jobs = 0;
+  const auto own_threads = [&](Index count, const std::function<void(Index)>& job) {
+    for (Index i = 0; i < count; ++i, ++jobs) job(i);
+  };
+  for (const CpuOptions& options :
+       {CpuOptions{}, {.bf16_products = true}, {.threads = 2}, {.threads = 3, .parallel_for = own_threads}}) {
+    CAPTURE(options.threads, options.bf16_products);
+    const Cpu cpu(options);
+    Embedded<float, Cpu> own(cpu, model, {.batch = 2, .capacity = 400, .max_chunk = 140});
+    Session<float>& session = own.session;
+    CanonSites sites(cpu, canon_taps(model, own.weights), {.batch = 2});
+    const std::vector<Token> tokens = random_tokens(300, vocab);
+    Matrix<float> logits(300, vocab);
+    Matrix<float> x = random_rows(300, 128);
+    Matrix<float> y = x;
+    Bytes snapshot(session.snapshot_bytes_at(400));
+    const Indices slots{1, 0};
+    Status status;
 
-TEST_CASE("after set-up, a session on the caller's memory allocates nothing") {
-  using Everything =
-      Cycle<Block<Canon<>>, Block<Gla, Experts<>>, Block<GatedDeltaNet>, Block<Mamba2>, Block<Mamba1, NoChannelMixer>>;
-  const LanguageModel<Everything> model({.vocab = 50, .width = 128, .layers = 5});
-  for (const Index threads : {1, 2}) {
-    const Parameters<float> weights(Cpu({.threads = threads}), model.layout());
-    SessionOptions options{.capacity = 512, .max_chunk = 280};
-    const SessionMemory needed = Session<float>::memory_needed(model, weights, options);
-    const int before_buffers = allocations;
-    const Buffer state = Cpu::allocate(needed.state);
-    const Buffer workspace = Cpu::allocate(needed.workspace);
-    CHECK(allocations >= before_buffers + 2);
-    options.state = {state.get(), static_cast<std::size_t>(needed.state)};
-    options.workspace = {workspace.get(), static_cast<std::size_t>(needed.workspace)};
-    Session session(model, weights, options);
-    const std::vector<Token> tokens = testing::random_tokens(300, 50);
-    testing::Matrix<float> logits(300, 50);
-
-    const int before = allocations;
-    for (const Index count : {1, 300, 1, 13})
-      session.forward(std::span(tokens).first(count), logits.view().row_range(0, count));
-    session.reset();
-    session.forward(std::span(tokens).first(280), logits.view().row_range(0, 1));
-    const int during = allocations - before;
-    CHECK(during == 0);
-
-    options.workspace = options.workspace.first(options.workspace.size() - 1);
-    CHECK_ERROR("supplied for the workspace", Session(model, weights, options));
+    CHECK(calls_during([&] {
+            for (const Index count : {1, 300, 1, 13}) {
+              const Sequences one{.slots = std::span(slots).first(1)};
+              session.forward(std::span(tokens).first(count), logits.view().row_range(0, count), one);
+              sites.forward(0, At::A, x.view().row_range(0, count), y.view().row_range(0, count), one);
+            }
+            session.save(1, snapshot);
+            session.reorder(slots);
+            session.copy(0, 1);
+            session.restore(0, snapshot);
+            session.reset();
+            session.forward(tokens, logits.view().row_range(0, 2));
+            session.forward(x.view(), y.view());
+            session.forward(x.view(), y.view(), &status);
+          }) == Calls{});
+    CHECK_ERROR("is full", throw Error(status.message()));
   }
+  CHECK(jobs > 0);
+}
+
+TEST_CASE("the sizes that a session asks for are those that it needs") {
+  const DynamicModel& model = every_mixer();
+  const SessionMemory needed = Session<float>::memory_needed(model, Cpu{});
+  const Dirty memory(Cpu{}, needed.weights + needed.workspace);
+  const Parameters<float> weights(Cpu{}, model.layout(), {.memory = memory.span().first(needed.weights)});
+  const std::span<std::byte> rest = memory.span().subspan(needed.weights);
+  CHECK_NOTHROW(Session(model, weights, {.workspace = rest}));
+  CHECK_ERROR("supplied for the workspace", Session(model, weights, {.workspace = rest.first(rest.size() - 1)}));
+  CHECK_ERROR("supplied for the state", Session(model, weights, {.state = rest.first(needed.state - 1)}));
+  CHECK_ERROR("for the weights", Parameters<float>(Cpu{}, model.layout(), {.memory = rest.first(needed.weights - 1)}));
+
+  ModelSpec huge = every_mixer_spec();
+  huge.width = 1 << 18;
+  const DynamicModel too_large(huge);
+  CHECK(Session<float>::memory_needed(too_large, Cpu{}).weights > Index{1} << 42);
+}
+
+TEST_CASE("a million decoded tokens leave memory flat, and the logits right") {
+  constexpr Index length = is_sanitized ? 6'000 : 1'000'000;
+  constexpr Index recent = 3'000;
+  const NoChannelMixer::Options none;
+  const DynamicModel model({.vocab = vocab,
+                            .width = 4,
+                            .layers = 5,
+                            .block = {{AttentionSpec{.window = 7}, none, {.sites = At::B}},
+                                      {GlaOptions{.conv = false, .output_gate = false}, none},
+                                      {GatedDeltaNetOptions{.conv = false, .output_gate = false}, none},
+                                      {Mamba2Options{.state_size = 2}, none},
+                                      {Mamba1Options{.state_size = 2, .conv = false}, none}}});
+  const auto weights = lively_weights<float>(model.layout(), {{"A_log", 0}, {"dt_bias", -3}, {"dt_proj.bias", -3}});
+  Session session(model, weights, {.capacity = 7, .max_chunk = 1});
+  const std::vector<Token> tokens = random_tokens(length, vocab);
+  Matrix<float> last(16, vocab);
+  CHECK(calls_during([&] {
+          for (Index t = 0; t < length; ++t)
+            session.forward(std::span(tokens).subspan(t, 1), last.view().row_range(t % 16, 1));
+        }) == Calls{});
+  CHECK(session.position() == length);
+  CHECK(session.snapshot_bytes_at(length) == session.snapshot_bytes_at(7));
+
+  // The states have forgotten what came before the recent tokens, and RoPE depends only on distances.
+  const Matrix<float> expected = logits_of(model, weights, std::span(tokens).last(recent));
+  CHECK(difference(last.view(), expected.view().row_range(recent - 16, 16)) < tolerance);
 }

@@ -49,6 +49,9 @@ TEST_CASE_METHOD(Fixture, "a session refuses bad limits and foreign weights") {
   CHECK_ERROR("batch is 0", Session(model, weights, {.batch = 0}));
   const presets::Llama other({.vocab = 13, .width = 16, .layers = 2});
   CHECK_ERROR("belong to another model", Session(other, weights));
+  Arena memory(Cpu::allocate);
+  const std::span both(memory.take<std::byte>(1 << 24), 1 << 24);
+  CHECK_ERROR("the state overlaps the workspace", Session(model, weights, {.state = both, .workspace = both}));
 }
 
 TEST_CASE_METHOD(Fixture, "a long call runs in pieces, and can keep only the last logits") {
@@ -100,8 +103,8 @@ TEST_CASE("windows and recurrent states neither grow nor fill") {
   const LanguageModel<Cycle<Block<>, Block<Mamba2>>> model(
       {.vocab = 13, .width = 16, .layers = 2, .block = {{.mixer = {.window = 6}}, {}}});
   const auto weights = lively_weights<double>(model.layout());
-  CHECK(Session<double>::memory_needed(model, weights, {.capacity = 6}).state ==
-        Session<double>::memory_needed(model, weights, {.capacity = 1 << 20}).state);
+  CHECK(Session<double>::memory_needed(model, Cpu{}, {.capacity = 6}).state ==
+        Session<double>::memory_needed(model, Cpu{}, {.capacity = 1 << 20}).state);
   const std::vector<Token> tokens = random_tokens(40, 13);
   Session session(model, weights, {.capacity = 6});
   Matrix<double> logits(40, 13);

@@ -13,6 +13,16 @@ namespace canon {
 /// Memory that a device allocated.
 using Buffer = std::unique_ptr<std::byte, void (*)(std::byte*)>;
 
+namespace detail {
+
+/// Addresses that lead nowhere, for dry runs. Regions 0 and 1 do not overlap.
+inline std::span<std::byte> nowhere(int region) {
+  const std::size_t size = std::size_t{1} << (60 + region);
+  return {reinterpret_cast<std::byte*>(size), size};  // NOLINT(performance-no-int-to-ptr)
+}
+
+}  // namespace detail
+
 /// A stack allocator. It grows as needed, or stays within memory that the caller supplies.
 class Arena {
  public:
@@ -30,8 +40,7 @@ class Arena {
 
   /// Only counts. Its addresses lead nowhere, and kernels that are given it take their scratch but do no work.
   static Arena measuring() {
-    constexpr Index nowhere = Index{1} << 61;
-    Arena arena({reinterpret_cast<std::byte*>(nowhere), std::size_t{nowhere}});  // NOLINT(performance-no-int-to-ptr)
+    Arena arena(detail::nowhere(1));
     arena.measuring_ = true;
     return arena;
   }
@@ -102,12 +111,19 @@ class Arena {
 
 namespace detail {
 
+/// Checks the memory that the caller supplied for a purpose, if there is any.
+void check_memory(const auto& arguments, std::span<std::byte> memory, Index bytes, const char* purpose) {
+  if (memory.empty()) return;
+  arguments.expect(std::ssize(memory) >= bytes, "the memory supplied for ", purpose, " has ", memory.size(),
+                   " bytes, but ", bytes, " are needed");
+  arguments.expect(reinterpret_cast<std::uintptr_t>(memory.data()) % Arena::alignment == 0, "the memory supplied for ",
+                   purpose, " must be aligned to ", Arena::alignment, " bytes");
+}
+
 /// An arena on the caller's memory if there is any, and otherwise on `bytes` of the device's.
 inline Arena arena_on(std::span<std::byte> memory, Arena::Allocate allocate, Index bytes, const char* purpose) {
-  if (memory.empty()) return Arena(allocate, bytes);
-  require(std::ssize(memory) >= bytes, "the memory supplied for ", purpose, " has ", memory.size(), " bytes, but ",
-          bytes, " are needed");
-  return Arena(memory);
+  check_memory(Arguments("Arena"), memory, bytes, purpose);
+  return memory.empty() ? Arena(allocate, bytes) : Arena(memory);
 }
 
 }  // namespace detail

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <canon/model/model_ref.hpp>
+#include <canon/model/slot_keeper.hpp>
 #include <span>
 #include <type_traits>
 #include <vector>
@@ -16,6 +17,8 @@ struct SessionOptions {
   /// Device memory to use in place of allocations, of the sizes that Session::memory_needed gives.
   std::span<std::byte> state{};
   std::span<std::byte> workspace{};
+  /// Snapshots carry it, and only a session with the same takes them. It tells apart models whose tensors look alike.
+  std::uint64_t model_id = 0;
 };
 
 /// Token ids that the host cannot check. One outside the vocabulary has an embedding of zeros.
@@ -23,25 +26,100 @@ struct DeviceTokens {
   std::span<const Token> ids;
 };
 
+/// Bytes of device memory.
 struct SessionMemory {
+  Index weights = 0;  ///< If none are bound. Sessions can share them.
   Index state = 0;
-  Index workspace = 0;
+  Index workspace = 0;  ///< It holds nothing between calls, so sessions that take turns can share it.
 };
 
 /// Prompts, continuations and single tokens are all one call, and any way of cutting a sequence gives the same result
-/// to rounding. A call allocates nothing, and one that is refused leaves all state as it was.
+/// to rounding. A call allocates nothing. One that is refused leaves all state as it was, and reports to `status` if
+/// there is one. The base class resets, copies, reorders, saves and restores slots.
 ///
 /// The model and weights must outlive the session. Sessions on different threads may share them.
 template <class T, class Device = Cpu>
-class Session {
+class Session : public detail::SlotKeeper<T, Device> {
+  using Base = detail::SlotKeeper<T, Device>;
+
  public:
   using Ref = std::type_identity_t<ModelRef<T, Device>>;
+  using Base::batch, Base::device, Base::position, Base::room, Base::snapshot_bytes_at, Base::synchronize;
 
   Session(Ref model, const Parameters<T, Device>& weights, const SessionOptions& options = {})
-      : Session(model, weights, options, memory_needed(model, weights, options)) {}
+      : Session(model, weights, options, measure(model, weights, options)) {}
   Session(Ref, const Parameters<T, Device>&&, const SessionOptions& = {}) = delete;
 
-  static SessionMemory memory_needed(Ref model, const Parameters<T, Device>& weights, const SessionOptions& options) {
+  /// Takes no device memory. The workspace depends on the device's options, such as its threads.
+  static SessionMemory memory_needed(Ref model, const Device& on, const SessionOptions& options = {}) {
+    const Parameters<T, Device> absent(on, model.layout(), {.initialize = false, .memory = detail::nowhere(0)});
+    return measure(model, absent, options);
+  }
+
+  /// `tokens` holds equally many for every slot, one slot after another. `logits` has a row for each token, or one
+  /// for the last token of each sequence, or is left out.
+  void forward(std::span<const Token> tokens, View<T> logits, Status* status = nullptr) {
+    forward(tokens, logits, even_batch(std::ssize(tokens), status), status);
+  }
+
+  /// A ragged batch: any sequences of any lengths, each continuing the slot that it names.
+  void forward(std::span<const Token> tokens, View<T> logits, const Sequences& sequences, Status* status = nullptr) {
+    run_tokens(tokens, true, logits, sequences, status);
+  }
+
+  /// The same for tokens in device memory, which is what a captured CUDA graph needs.
+  void forward(DeviceTokens tokens, View<T> logits, Status* status = nullptr) {
+    forward(tokens, logits, even_batch(std::ssize(tokens.ids), status), status);
+  }
+  void forward(DeviceTokens tokens, View<T> logits, const Sequences& sequences, Status* status = nullptr) {
+    run_tokens(tokens.ids, false, logits, sequences, status);
+  }
+
+  /// The blocks alone, from the caller's activations to the caller's. `y` may be `x`.
+  void forward(View<const T> x, View<T> y, Status* status = nullptr) {
+    forward(x, y, even_batch(x.rows, status), status);
+  }
+
+  void forward(View<const T> x, View<T> y, const Sequences& sequences, Status* status = nullptr) {
+    const Checks arguments = this->checks(status);
+    arguments.shape("x", x, x.rows, model_.width());
+    arguments.shape("y", y, x.rows, x.cols);
+    if (y.data != x.data || y.stride != x.stride) arguments.apart("y", y, {{"x", x}});
+    check_outside(arguments, "x", x);
+    check_outside(arguments, "y", y);
+    check(arguments, sequences, x.rows);
+    if (!arguments.passed()) return;
+    for_pieces(sequences, x.rows, [&](Context<T, Device>& ctx, const Piece& piece) {
+      const Tensor<T> stream = ctx.tensor(piece.rows, x.cols);
+      device().copy(stream.view, x.row_range(piece.first_row, piece.rows));
+      device().copy(y.row_range(piece.first_row, piece.rows), model_(ctx, stream).view);
+    });
+  }
+
+  Index vocab() const { return model_.ends().vocab(); }
+
+ private:
+  using Checks = detail::Checks<Status*>;
+
+  /// Consecutive rows of a call. Its first `finished` sequences end within it.
+  struct Piece {
+    Index first_row = 0, rows = 0, first_sequence = 0, finished = 0;
+  };
+
+  Session(Ref model, const Parameters<T, Device>& weights, const SessionOptions& options, SessionMemory bytes)
+      : Base("Session", weights.device(), model.layout(), {options.batch, options.capacity, options.model_id},
+             detail::arena_on(options.state, Device::allocate, bytes.state, "the state")),
+        model_(model), weights_(&weights), max_rows_(options.batch * options.max_chunk),
+        workspace_(detail::arena_on(options.workspace, Device::allocate, bytes.workspace, "the workspace")),
+        supplied_state_(front_of(options.state, bytes.state)),
+        supplied_workspace_(front_of(options.workspace, bytes.workspace)), even_offsets_(options.batch + 1),
+        piece_offsets_(options.batch + 1), piece_slots_(options.batch) {}
+
+  static View<std::byte> front_of(std::span<std::byte> memory, Index bytes) {
+    return {memory.data(), 1, std::min(std::ssize(memory), bytes)};
+  }
+
+  static SessionMemory measure(Ref model, const Parameters<T, Device>& weights, const SessionOptions& options) {
     detail::check_same_parameters(model.layout(), weights.layout(), "weights");
     const detail::Arguments arguments("Session");
     for (const auto& [name, size] :
@@ -64,116 +142,60 @@ class Session {
     const Tensor<T> hidden = model(ctx, ctx.tensor(rows, model.width()));
     ctx.tensor(options.batch, model.width());
     if (logits) model.ends().logits(ctx, hidden, {logits});
-    return {state, arena.peak() - start};
+    const Index workspace = arena.peak() - start;
+    arguments.apart("the state", front_of(options.state, state),
+                    {{"the workspace", front_of(options.workspace, workspace)}});
+    return {Parameters<T, Device>::bytes(model.layout()), state, workspace};
   }
 
-  /// `tokens` holds equally many for every slot, one slot after another. `logits` has a row for each token, or one
-  /// for the last token of each sequence, or is left out.
-  void forward(std::span<const Token> tokens, View<T> logits) {
-    forward(tokens, logits, even_batch(std::ssize(tokens)));
-  }
-
-  /// A ragged batch: any sequences of any lengths, each continuing the slot that it names.
-  void forward(std::span<const Token> tokens, View<T> logits, const Sequences& sequences) {
-    model_.ends().check(tokens, "token");
-    run_tokens(tokens, true, logits, sequences);
-  }
-
-  /// The same for tokens in device memory, which is what a captured CUDA graph needs.
-  void forward(DeviceTokens tokens, View<T> logits) { forward(tokens, logits, even_batch(std::ssize(tokens.ids))); }
-  void forward(DeviceTokens tokens, View<T> logits, const Sequences& sequences) {
-    run_tokens(tokens.ids, false, logits, sequences);
-  }
-
-  /// The blocks alone, from the caller's activations to the caller's. `y` may be `x`.
-  void forward(View<const T> x, View<T> y) { forward(x, y, even_batch(x.rows)); }
-
-  void forward(View<const T> x, View<T> y, const Sequences& sequences) {
-    arguments_.shape("x", x, x.rows, model_.width());
-    arguments_.shape("y", y, x.rows, x.cols);
-    if (y.data != x.data || y.stride != x.stride) arguments_.apart("y", y, {{"x", x}});
-    check(sequences, x.rows);
-    for_pieces(sequences, x.rows, [&](Context<T, Device>& ctx, const Piece& piece) {
-      const Tensor<T> stream = ctx.tensor(piece.rows, x.cols);
-      device().copy(stream.view, x.row_range(piece.first_row, piece.rows));
-      device().copy(y.row_range(piece.first_row, piece.rows), model_(ctx, stream).view);
-    });
-  }
-
-  /// Starts one slot afresh, or all of them.
-  void reset(Index slot) {
-    slots_.reset(device(), checked(slot));
-    positions_[slot] = 0;
-  }
-  void reset() {
-    for (Index slot = 0; slot < batch(); ++slot) reset(slot);
-  }
-
-  /// Gives slot `to` the whole state of slot `from`.
-  void copy(Index from, Index to) {
-    if (checked(from) != checked(to)) slots_.copy(device(), from, to);
-    positions_[to] = positions_[from];
-  }
-
-  /// Waits for the device and takes the positions from it. Capturing a CUDA graph and replaying it both leave the
-  /// host's count behind or ahead.
-  void synchronize() { device().download(View<Index>{positions_.data(), batch(), 1}, slots_.positions()); }
-
-  Index batch() const { return std::ssize(positions_); }
-  /// The tokens that a slot has seen, and how many more it has room for.
-  Index position(Index slot = 0) const { return positions_[checked(slot)]; }
-  Index room(Index slot = 0) const { return slots_.limit() - position(slot); }
-  Index vocab() const { return model_.ends().vocab(); }
-  const Device& device() const { return weights_->device(); }
-
- private:
-  /// Consecutive rows of a call. Its first `finished` sequences end within it.
-  struct Piece {
-    Index first_row = 0, rows = 0, first_sequence = 0, finished = 0;
-  };
-
-  Session(Ref model, const Parameters<T, Device>& weights, const SessionOptions& options, SessionMemory bytes)
-      : model_(model), weights_(&weights), max_rows_(options.batch * options.max_chunk),
-        state_(detail::arena_on(options.state, Device::allocate, bytes.state, "the state")),
-        workspace_(detail::arena_on(options.workspace, Device::allocate, bytes.workspace, "the workspace")),
-        slots_(model.layout(), options.batch, options.capacity, state_), positions_(options.batch),
-        even_offsets_(options.batch + 1), piece_offsets_(options.batch + 1), piece_slots_(options.batch) {
-    reset();
-  }
-
-  Index checked(Index slot) const {
-    arguments_.expect(slot >= 0 && slot < batch(), "slot ", slot, " is not one of the ", batch(), " slots");
-    return slot;
-  }
-
-  Sequences even_batch(Index rows) {
-    arguments_.expect(rows % batch() == 0, rows, " tokens do not divide among ", batch(), " sequences");
+  Sequences even_batch(Index rows, Status* status) {
+    this->checks(status).expect(rows % batch() == 0, rows, " tokens do not divide among ", batch(), " sequences");
     for (Index i = 0; i <= batch(); ++i) even_offsets_[i] = i * (rows / batch());
     return {even_offsets_};
   }
 
-  void check(const Sequences& sequences, Index rows) const {
-    detail::check_offsets(arguments_, sequences, rows);
-    detail::check_slots(arguments_, sequences, batch());
-    for (Index i = 0; i < sequences.count(); ++i) {
+  void check_outside(const Checks& arguments, const char* name, detail::Extent view) const {
+    arguments.apart(name, view, {{"the state", supplied_state_}, {"the workspace", supplied_workspace_}});
+  }
+
+  void check(const Checks& arguments, const Sequences& sequences, Index rows) const {
+    detail::check_offsets(arguments, sequences, rows);
+    detail::check_slots(arguments, sequences, batch());
+    for (Index i = 0; i < sequences.count() && arguments.passed(); ++i) {
       const auto [first, length, slot] = sequences.at(i, rows);
       if (slot == no_slot) continue;
-      arguments_.expect(length <= room(slot), "the cache of slot ", slot, " is full: ", position(slot), " tokens and ",
-                        length, " more exceed its capacity of ", slots_.limit());
+      arguments.expect(length <= room(slot), "the cache of slot ", slot, " is full: ", position(slot), " tokens and ",
+                       length, " more exceed its capacity of ", position(slot) + room(slot));
     }
   }
 
-  void run_tokens(std::span<const Token> tokens, bool on_host, View<T> logits, const Sequences& sequences) {
+  void check_logits(const Checks& arguments, View<T> logits, const Sequences& sequences, Index rows) const {
+    const bool last_only = logits && logits.rows != rows;
+    arguments.expect(!last_only || logits.rows == sequences.count(), "logits has ", logits.rows, " rows, expected ",
+                     rows, " for every token or ", sequences.count(), " for the last of each sequence");
+    arguments.optional("logits", logits, last_only ? sequences.count() : rows, vocab());
+    check_outside(arguments, "logits", logits);
+    for (Index i = 0; i < sequences.count() && last_only && arguments.passed(); ++i) {
+      arguments.expect(sequences.at(i, rows).length > 0, "sequence ", i, " is empty, so it has no last logits");
+    }
+  }
+
+  void run_tokens(std::span<const Token> tokens, bool on_host, View<T> logits, const Sequences& sequences,
+                  Status* status) {
+    const Checks arguments = this->checks(status);
+    arguments.expect(model_.takes_tokens(), "a Stack takes activations, not tokens; use a LanguageModel");
+    if (!arguments.passed()) return;
     const detail::TokenEnds& ends = model_.ends();
     const Index rows = std::ssize(tokens);
-    const bool last_only = logits && logits.rows != rows;
-    check(sequences, rows);
-    arguments_.expect(!last_only || logits.rows == sequences.count(), "logits has ", logits.rows, " rows, expected ",
-                      rows, " for every token or ", sequences.count(), " for the last of each sequence");
-    arguments_.optional("logits", logits, last_only ? sequences.count() : rows, ends.vocab());
-    for (Index i = 0; i < sequences.count() && last_only; ++i) {
-      arguments_.expect(sequences.at(i, rows).length > 0, "sequence ", i, " is empty, so it has no last logits");
+    for (Index i = 0; i < rows && on_host; ++i) {
+      arguments.expect(tokens[i] >= 0 && tokens[i] < ends.vocab(), "token ", tokens[i], " at index ", i,
+                       " is outside the vocabulary of ", ends.vocab());
     }
+    check(arguments, sequences, rows);
+    check_logits(arguments, logits, sequences, rows);
+    if (!arguments.passed()) return;
+
+    const bool last_only = logits && logits.rows != rows;
     for_pieces(sequences, rows, [&](Context<T, Device>& ctx, const Piece& piece) {
       const auto own = tokens.subspan(piece.first_row, piece.rows);
       ctx.tokens = on_host ? ctx.upload(own) : own.data();
@@ -190,6 +212,7 @@ class Session {
 
   /// Cuts a call into pieces that fit the workspace, and moves the positions on after each.
   void for_pieces(const Sequences& sequences, Index rows, const auto& body) {
+    this->watch_for_capture();
     for (Piece piece; piece.first_row < rows;
          piece = {piece.first_row + piece.rows, 0, piece.first_sequence + piece.finished}) {
       Index count = 0;
@@ -203,22 +226,20 @@ class Session {
       if (piece.rows == 0) continue;
       workspace_.rewind(0);
       const Sequences own{std::span(piece_offsets_).first(count + 1), std::span(piece_slots_).first(count)};
-      Context<T, Device> ctx{.weights = *weights_, .arena = workspace_, .sequences = own, .slots = &slots_};
+      Context<T, Device> ctx{.weights = *weights_, .arena = workspace_, .sequences = own, .slots = &this->slots()};
       body(ctx, piece);
-      ctx.run(op::Advance{slots_.positions(), own, piece.rows});
+      ctx.run(op::Advance{ctx.positions(), own, piece.rows});
       for (Index i = 0; i < count; ++i) {
-        if (own.slots[i] != no_slot) positions_[own.slots[i]] += own.at(i, piece.rows).length;
+        if (own.slots[i] != no_slot) this->advance(own.slots[i], own.at(i, piece.rows).length);
       }
     }
   }
 
-  detail::Arguments arguments_{"Session"};
   ModelRef<T, Device> model_;
   const Parameters<T, Device>* weights_;
   Index max_rows_;
-  Arena state_, workspace_;
-  detail::Slots<T> slots_;
-  std::vector<Index> positions_;  // The host's copy, so that checks never wait for the device.
+  Arena workspace_;
+  View<std::byte> supplied_state_, supplied_workspace_;
   std::vector<Index> even_offsets_, piece_offsets_, piece_slots_;
 };
 

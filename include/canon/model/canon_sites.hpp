@@ -1,0 +1,194 @@
+// Canon layers on their own, for a program that has its own attention and products.
+#pragma once
+
+#include <algorithm>
+#include <canon/layers/sublayer.hpp>
+#include <canon/model/model_ref.hpp>
+#include <canon/model/slot_keeper.hpp>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace canon {
+
+/// One Canon layer and its place in a model. The views are of device memory, as in op::CanonForward.
+template <class T>
+struct CanonTaps {
+  Index layer = 0;
+  At site = At::A;
+  View<const T> taps{};  ///< [K, C], oldest first.
+  View<const T> bias{};  ///< [1, C], optional.
+  bool residual = true;
+  bool silu = false;
+};
+
+/// Every Canon layer of a model, in the order that a token meets them. They point into `weights`.
+template <Model M, class T, class Device>
+std::vector<CanonTaps<T>> canon_taps(const M& model, const Parameters<T, Device>& weights) {
+  detail::check_same_parameters(model.layout(), weights.layout(), "weights");
+  std::vector<CanonTaps<T>> all;
+  for (Index layer = 0; layer < model.layers(); ++layer) {
+    CanonSettings settings;
+    model.visit(layer, [&](const auto& block) {
+      if constexpr (requires { block.spec(); }) {
+        settings = block.spec().canon;
+      } else {
+        settings = block.canon();
+        if (!block.has_channel_mixer) settings.sites = settings.sites & At::AB;
+      }
+    });
+    const auto add = [&](At site, const std::string& scope) {
+      if (!contains(settings.sites, site)) return;
+      const auto tensor = [&](const char* name) {
+        const std::string path = detail::join("model.layers.", layer, scope, ".canon", to_string(site), name);
+        return weights[weights.layout().find(path).param];
+      };
+      all.push_back({layer, site, tensor(".weight"), {}, settings.residual, settings.silu});
+      if (settings.bias) all.back().bias = tensor(".bias");
+    };
+    for (const detail::SublayerPlace& place : {detail::token_sublayer, detail::channel_sublayer}) {
+      add(place.outer, "");
+      add(place.inner, detail::join(".", place.mixer));
+    }
+  }
+  return all;
+}
+template <Model M, class T, class Device>
+void canon_taps(const M&, const Parameters<T, Device>&&) = delete;
+
+struct CanonSitesOptions {
+  Index batch = 1;  ///< The number of slots. Each holds every site's history for one sequence.
+  /// CanonSites::memory_needed bytes of device memory to use in place of an allocation.
+  std::span<std::byte> memory{};
+  std::uint64_t model_id = 0;  ///< As in SessionOptions.
+};
+
+/// The histories of some Canon layers, each of which is called on its own. After construction nothing allocates. A
+/// call that is refused changes nothing, and reports to `status` if there is one. The base class resets, copies,
+/// reorders, saves and restores slots.
+template <class T, class Device = Cpu>
+class CanonSites : public detail::SlotKeeper<T, Device> {
+  using Base = detail::SlotKeeper<T, Device>;
+
+ public:
+  using Taps = std::type_identity_t<std::span<const CanonTaps<T>>>;
+
+  /// The memory of the taps must outlive this. If `status` takes an error, this has no sites and no slots.
+  CanonSites(const Device& on, Taps sites, const CanonSitesOptions& options = {}, Status* status = nullptr)
+      : CanonSites(on, plan(on, sites, options, status)) {}
+
+  static Index memory_needed(const Device& on, Taps sites, const CanonSitesOptions& options = {},
+                             Status* status = nullptr) {
+    return plan(on, sites, {.batch = options.batch}, status).bytes;
+  }
+
+  /// y = Canon(x) at one site, continuing each sequence's slot. `y` must not overlap `x`. There may be up to
+  /// 2 × batch + 1 sequences, which allows for padding around each.
+  void forward(Index layer, At site, View<const T> x, View<T> y, const Sequences& sequences, Status* status = nullptr) {
+    const detail::Checks arguments = this->checks(status);
+    const Index index = find(layer, site);
+    arguments.expect(index >= 0, "layer ", layer, " has no Canon-", letter(site));
+    arguments.expect(sequences.count() <= most_sequences(this->batch()), sequences.count(), " sequences, but at most ",
+                     most_sequences(this->batch()), " fit in a call");
+    detail::check_slots(arguments, sequences, this->batch());
+    if (!arguments.passed()) return;
+    const CanonTaps<T>& own = sites_[index];
+    arguments.expect(x.cols == own.taps.cols, "x has ", x.cols, " channels, but Canon-", letter(site), " of layer ",
+                     layer, " has ", own.taps.cols);
+    const View<T> history = this->slots().template view<T>(State{index});
+    const op::CanonForward<T> op{x, own.taps, y, history, own.bias, own.residual, own.silu, sequences};
+    op.check(status);
+    arguments.apart("y", y, {{"the supplied memory", supplied_}});
+    if (arguments.passed()) this->device().run(op, this->memory());
+  }
+
+  /// The channels at a site, or zero if it has no Canon layer.
+  Index width(Index layer, At site) const {
+    const Index index = find(layer, site);
+    return index >= 0 ? sites_[index].taps.cols : 0;
+  }
+  Index snapshot_bytes() const { return this->snapshot_bytes_at(0); }
+
+ private:
+  /// Arguments that have passed their checks, or else none.
+  struct Plan {
+    std::vector<CanonTaps<T>> sites{};  // Sorted by place.
+    CanonSitesOptions options{.batch = 0};
+    Layout layout{};
+    Index bytes = 0;
+  };
+
+  CanonSites(const Device& on, Plan checked)
+      : Base("CanonSites", on, checked.layout, {checked.options.batch, 1, checked.options.model_id},
+             detail::arena_on(checked.options.memory, Device::allocate, checked.bytes, "the Canon sites")),
+        sites_(std::move(checked.sites)),
+        supplied_{checked.options.memory.data(), 1, checked.options.memory.empty() ? 0 : checked.bytes} {}
+
+  static constexpr Index most_sequences(Index batch) { return 2 * batch + 1; }
+  static std::pair<Index, At> place_of(const CanonTaps<T>& own) { return {own.layer, own.site}; }
+  /// "?" for anything but one site.
+  static const char* letter(At site) {
+    return site == At::A ? "A" : site == At::B ? "B" : site == At::C ? "C" : site == At::D ? "D" : "?";
+  }
+
+  Index find(Index layer, At site) const {
+    const auto found = std::ranges::lower_bound(sites_, std::pair{layer, site}, {}, place_of);
+    return found != sites_.end() && place_of(*found) == std::pair{layer, site} ? found - sites_.begin() : -1;
+  }
+
+  static void check_site(const detail::Checks<Status*>& arguments, const CanonTaps<T>& own, Index batch) {
+    const auto expect = [&](bool condition, const auto&... pieces) {
+      arguments.expect(condition, "Canon-", letter(own.site), " of layer ", own.layer, pieces...);
+    };
+    const auto [data, rows, cols, stride] = own.taps;
+    expect(*letter(own.site) != '?', " must name one of the sites A to D");
+    expect(rows >= 1 && rows <= max_repeats && cols >= 1 && cols <= max_dimension, " has ", rows, " taps of ", cols,
+           " channels");
+    expect(!arguments.passed() || rows * cols < (Index{1} << 44) / batch, " needs more state than any machine holds");
+    arguments.valid("taps", own.taps);
+    arguments.optional("bias", own.bias, 1, cols);
+  }
+
+  static Plan plan(const Device& on, Taps sites, const CanonSitesOptions& options, Status* status) {
+    const detail::Checks arguments("CanonSites", status);
+    arguments.expect(options.batch >= 1 && options.batch <= max_dimension, "batch is ", options.batch,
+                     ", but must be from 1 to ", max_dimension);
+    Plan result{{sites.begin(), sites.end()}, options};
+    std::ranges::sort(result.sites, {}, place_of);
+    for (std::size_t i = 0; const CanonTaps<T>& own : result.sites) {
+      check_site(arguments, own, options.batch);
+      arguments.expect(i == 0 || place_of(result.sites[i - 1]) != place_of(own), "Canon-", letter(own.site),
+                       " of layer ", own.layer, " is given twice");
+      if (arguments.passed()) result.layout.add(StateEntry{.rows = own.taps.rows - 1, .cols = own.taps.cols});
+      ++i;
+    }
+    if (!arguments.passed()) return {};
+    result.bytes = measure(on, result.layout, options.batch);
+    detail::check_memory(arguments, options.memory, result.bytes, "the Canon sites");
+    return arguments.passed() ? std::move(result) : Plan{};
+  }
+
+  /// A dry run with the most sequences. One channel takes a kernel's general path, which needs the most scratch.
+  static Index measure(const Device& on, const Layout& layout, Index batch) {
+    Arena arena = Arena::measuring();
+    const detail::Slots<T> slots(layout, batch, 1, arena);
+    Arena operands(detail::nowhere(0));
+    const Index rows = most_sequences(batch);
+    const std::vector<Index> offsets = equal_offsets(rows, 1);
+    const op::CanonForward<T> op{.x = operands.matrix<T>(rows, 1),
+                                 .taps = operands.matrix<T>(1, 1),
+                                 .y = operands.matrix<T>(rows, 1),
+                                 .sequences = {offsets}};
+    on.run(op, arena);
+    return arena.peak();
+  }
+
+  std::vector<CanonTaps<T>> sites_;
+  View<std::byte> supplied_;
+};
+
+template <class T, class Device>
+CanonSites(const Device&, const std::vector<CanonTaps<T>>&, const CanonSitesOptions& = {}, Status* = nullptr)
+    -> CanonSites<T, Device>;
+
+}  // namespace canon
