@@ -37,11 +37,20 @@ endif()
 
 canon_program(demo demo.cpp)
 canon_program(custom_mixer custom_mixer.cpp)
+foreach(example own_memory sweep)
+  canon_program(${example} ${example}.cpp)
+  target_compile_options(${example} PRIVATE -O0)
+endforeach()
 canon_program(finetune_canon finetune_canon.cpp)
 target_link_libraries(finetune_canon PRIVATE light_example)
 
 canon_add_playground(own_playground own_playground/own_playground.cpp)
 target_compile_options(own_playground PRIVATE ${CANON_FLAGS} -O0)
+
+# As a program without exceptions would build it. It runs one operation, so only that kernel is compiled.
+add_executable(decoding_loop decoding_loop.cpp)
+target_compile_options(decoding_loop PRIVATE ${CANON_FLAGS} -O0 -fno-exceptions -fno-rtti)
+target_link_libraries(decoding_loop PRIVATE canon::canon)
 
 # The README's example, built as a user would: from the headers alone.
 add_executable(embed embed.cpp)

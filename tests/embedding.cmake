@@ -1,2 +1,28 @@
 # Tests of canon inside another program that need a target of their own. tests/CMakeLists.txt includes this file in
 # every build; with CANON_SANITIZED set, most examples are not built.
+
+target_link_libraries(allocation_tests PRIVATE ${CMAKE_DL_LIBS})
+if(CANON_SANITIZED)
+  target_compile_definitions(allocation_tests PRIVATE CANON_SANITIZED)
+  return()
+endif()
+# Its million tokens spend most of their time in the layers' own code.
+set_source_files_properties(model/allocation_test.cpp PROPERTIES COMPILE_OPTIONS -O1)
+
+function(example_test name output)
+  add_test(NAME "example: ${name}" COMMAND ${name})
+  set_tests_properties("example: ${name}" PROPERTIES PASS_REGULAR_EXPRESSION "${output}")
+endfunction()
+
+example_test(decoding_loop "refused: CanonSites: slot 7 is not one of the 2 slots\ndecoding matches one pass")
+example_test(own_memory "the restored slot repeats the draft")
+# Without positions or Canon, one layer of attention cannot tell which token came last.
+example_test(sweep "NoPE +1[.][0-9]+ +0[.][0-4][0-9]+\nRoPE.*\nGLA")
+
+if(TARGET simt_kernels)
+  set_source_files_properties(../examples/embed_cuda.cu PROPERTIES LANGUAGE CXX COMPILE_OPTIONS -O0)
+  canon_program(embed_simt ../examples/embed_cuda.cu)
+  target_compile_definitions(embed_simt PRIVATE CANON_COMPILED_CUDA_KERNELS)
+  target_link_libraries(embed_simt PRIVATE simt_kernels simt)
+  add_test(NAME "simt: the example" COMMAND embed_simt)
+endif()
