@@ -25,10 +25,10 @@ library_packages=(libeigen3-dev catch2 libbenchmark-dev nlohmann-json3-dev libcl
 
 need_system_packages() {
   if have apt-get; then
-    apt_install g++ cmake ninja-build "${library_packages[@]}" libopenmpi-dev openmpi-bin
+    apt_install g++ git cmake ninja-build "${library_packages[@]}" libopenmpi-dev openmpi-bin
     if have_cuda; then apt_install libboost-context-dev; fi
   else
-    say "there is no apt here, so these must be installed already: a C++20 compiler, CMake, Ninja, Eigen, Catch2," \
+    say "there is no apt here, so these must be installed already: a C++20 compiler, CMake, Ninja, git, Eigen, Catch2," \
       "Google Benchmark, nlohmann/json, CLI11 and, if you want it, Open MPI"
   fi
 }

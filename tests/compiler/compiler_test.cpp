@@ -9,10 +9,11 @@ using namespace canon;
 
 namespace {
 
-Outcome compile(const std::string& code) {
+Outcome compile(const std::string& code, const std::string& options = "-fsyntax-only") {
   const TemporaryDirectory directory;
   write_file(directory / "test.cpp", code);
-  return run_shell(CANON_COMPILE " -std=c++20 -fsyntax-only -DCANON_COMPILED_KERNELS " + quote(directory / "test.cpp"));
+  return run_shell(CANON_COMPILE " -std=c++20 -DCANON_COMPILED_KERNELS " + options + " " +
+                   quote(directory / "test.cpp"));
 }
 
 int occurrences(const std::string& text, const std::string& part) {
@@ -21,8 +22,20 @@ int occurrences(const std::string& text, const std::string& part) {
   return count;
 }
 
+/// The options that put canon.hpp before a file. It is precompiled, which makes each further file ten times as quick.
+const std::string& after_canon() {
+  static const TemporaryDirectory directory;
+  static const std::string options = [] {
+    const std::string text = "#include <canon/canon.hpp>\n";
+    write_file(directory / "all.hpp", text);
+    REQUIRE(compile(text, "-x c++-header -o " + quote(directory / "all.hpp.gch")).status == 0);
+    return "-fsyntax-only -include " + quote(directory / "all.hpp");
+  }();
+  return options;
+}
+
 void check_misuse(const std::string& code, const std::string& advice) {
-  const Outcome outcome = compile("#include <canon/canon.hpp>\nusing namespace canon;\n" + code);
+  const Outcome outcome = compile("using namespace canon;\n" + code, after_canon());
   CAPTURE(code, outcome.errors);
   CHECK(outcome.errors.find(advice) != std::string::npos);
   CHECK(occurrences(outcome.errors, "error:") == 1);

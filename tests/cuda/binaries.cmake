@@ -6,6 +6,10 @@ if(symbols MATCHES "Eigen" OR NOT symbols MATCHES "run_on_cuda")
   message(FATAL_ERROR "Eigen has reached a file that nvcc compiles, or these are not the kernels' objects")
 endif()
 
+if(symbols MATCHES "run_on_cpu")
+  message(FATAL_ERROR "a file that nvcc compiles has a CPU kernel, so the link order could choose its slower copy")
+endif()
+
 # There must be `count` kernels whose mangled name matches `name`, and each must match all of ARGN.
 function(expect count name)
   set(found ${kernels})

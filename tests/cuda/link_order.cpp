@@ -1,0 +1,11 @@
+// Trains on the CPU a model whose host code hybrid.cu has too, and prints every bit of the losses.
+#include <canon/cpu.hpp>
+#include <cstdio>
+
+#include "hybrid.hpp"
+
+int main() try {
+  for (const double loss : canon::testing::training_losses<float>(canon::Cpu{})) std::printf("%a\n", loss);
+} catch (const canon::Error&) {
+  return 1;
+}
