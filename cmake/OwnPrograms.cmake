@@ -16,6 +16,10 @@ if(CANON_NATIVE)
   endif()
 endif()
 target_compile_options(canon_compiled PRIVATE ${CANON_FLAGS})
+# Beside the emulator the CPU kernels only give expected values, on one thread, and they read no files to fuzz.
+if(CANON_SANITIZED MATCHES thread OR CANON_BUILD_FUZZERS)
+  target_compile_options(canon_compiled PRIVATE -fno-sanitize=all)
+endif()
 
 set(CMAKE_CUDA_FLAGS_RELEASE "-O1 -DNDEBUG")  # For host code. Device code is always optimised.
 set(CANON_CUDA_FLAGS -Xcompiler=-Wall,-Wextra -Xptxas=-warn-spills,-warn-lmem-usage)

@@ -12,6 +12,7 @@ target_compile_definitions(test_support PUBLIC CANON_COMMAND="${PROJECT_BINARY_D
 # The work is in the compiled kernels, so optimising the tests would only slow the build.
 target_compile_options(test_support PUBLIC -O0)
 if(Catch2_VERSION VERSION_LESS 3)
+  set_source_files_properties(support/main.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)  # It holds only Catch2.
   target_compile_definitions(test_support PUBLIC CANON_CATCH2_V2)
   target_link_libraries(test_support PUBLIC Catch2::Catch2)
 else()
@@ -73,7 +74,7 @@ canon_tests(kernel ${sources})
 canon_tests(allocation model/allocation_test.cpp)
 canon_tests(reference reference/convolution_test.cpp reference/models_test.cpp)
 
-find_tests(sources playground tasks)
+find_tests(sources fuzz playground tasks)
 canon_tests(playground ${sources} reference/tasks_test.cpp)
 target_link_libraries(playground_tests PRIVATE canon::playground)
 get_target_property(has_mpi canon_playground CANON_HAS_MPI)
@@ -98,6 +99,7 @@ if(CANON_USES_NVCC)
   target_link_libraries(nvcc_layers PRIVATE canon::cuda_compiled)
   canon_tests(gpu cuda/real_card.cpp)
   target_link_libraries(gpu_tests PRIVATE device_tests nvcc_layers canon::cuda_compiled)
+  include(cuda/link_order.cmake)
   add_test(NAME "gpu: the example" COMMAND embed_cuda)
   set_tests_properties("gpu: the example" PROPERTIES LABELS gpu SKIP_REGULAR_EXPRESSION "SKIPPED: ")
   add_test(NAME "nvcc's code has 16-byte accesses and no Eigen"
