@@ -1,4 +1,4 @@
-"""Runs clang-tidy on every file that the C++ compiler builds. That covers the CUDA kernels, through the emulator."""
+"""Runs clang-tidy on the files that the C++ compiler builds. That covers the CUDA kernels, through the emulator."""
 
 import argparse
 import json
@@ -9,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 CONFIG = Path(__file__).parents[1] / ".clang-tidy"
+# These instantiate for another scalar what cpu_float.cpp and cuda_bf16.cu do.
+REPEATS = ("src/cpu_double.cpp", "src/cuda_f16.cu")
 
 
 def main() -> None:
@@ -18,6 +20,7 @@ def main() -> None:
     arguments = parser.parse_args()
     entries = json.loads((arguments.build / "compile_commands.json").read_text())
     entries = [entry for entry in entries if not entry["command"].split()[0].endswith("nvcc")]
+    files = {entry["file"] for entry in entries if not entry["file"].endswith(REPEATS)}
 
     with tempfile.TemporaryDirectory() as database, ThreadPoolExecutor(arguments.jobs) as pool:
         (Path(database) / "compile_commands.json").write_text(json.dumps(entries))
@@ -32,7 +35,7 @@ def main() -> None:
                 print(result.stdout or result.stderr, flush=True)
             return result.returncode == 0
 
-        results = list(pool.map(is_clean, sorted({entry["file"] for entry in entries})))
+        results = list(pool.map(is_clean, sorted(files)))
     print(f"clang-tidy: {sum(results)} of {len(results)} files are clean")
     sys.exit(0 if all(results) else 1)
 
