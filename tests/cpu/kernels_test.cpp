@@ -1,5 +1,6 @@
 // Each kernel against its plain reference, on awkward shapes.
 #include <canon/testing/cases.hpp>
+#include <canon/testing/stream_cases.hpp>
 
 #include "support/test.hpp"
 
@@ -59,7 +60,7 @@ TEST_CASE("products read 16-bit weights in pieces") {
 TEST_CASE("norms") {
   check(NormCase{5, 37});
   check(NormCase{3, 30, {.eps = 0.01, .groups = 5, .scale = 0.3}, false});
-  check(NormCase{300, 144, {.groups = 2}});
+  check(NormCase{300, 144, {.groups = 2, .offset = 1}});
 
   std::vector<float> x{1, 1, 7, 7};
   std::vector<float> y(4);
@@ -85,6 +86,7 @@ TEST_CASE("step sizes and decays") {
   check(SoftplusCase{6, 21, {}, 90, 200});
   check(SoftplusCase{9, 5, {.inner = -1, .outer = -0.0625, .low = 0.1, .high = 2}});
   check(ScaleHeadsCase{5, 3, 11});
+  check(ScaleHeadsCase{5, 1, 37, op::Factor::Sigmoid});
   check(ScaleHeadsCase{2000, 17, 1, op::Factor::MinusExp});
 }
 
@@ -92,8 +94,27 @@ TEST_CASE("sums, lookups, losses and updates") {
   check(AddCase{7, 19});
   check(EmbeddingCase{5, 19, {4, 0, 4, 2, 4}});
   check(CrossEntropyCase{37, {0, no_target, 36, 5}});
+  check(CrossEntropyCase{37, {0, no_target, 36, 5}, 0.1});
+  check(ScatterCase{6, 19, {4, 0, 5, 2}});
+  check(BlendCase{37}, 0);
+  check(BlendCase{40003, 0.9}, 0);
   check(AdamWCase{37, 0}, 0);
   check(AdamWCase{40003}, 0);
+}
+
+TEST_CASE("hyper-connections") {
+  check(HyperConnectionCase{11, 19});
+  check(HyperConnectionCase{1, 8, {.streams = 2}});
+  check(HyperConnectionCase{9, 5, {.streams = 5, .constrained = false}});
+  check(HyperConnectionCase{7, 3, {.streams = 3}, 40});  // Some sums are below their floor.
+  check(HyperConnectionCase{70, 128});
+  check(UniformMixCase{3, 19, 6, 1});
+  check(UniformMixCase{3, 19, 1, 5});
+}
+
+TEST_CASE("memory gates") {
+  check(MemoryGateCase{5, 19});
+  check(MemoryGateCase{300, 37, 3, 0.25});
 }
 
 TEST_CASE("rotations") {

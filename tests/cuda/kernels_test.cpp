@@ -1,6 +1,7 @@
 // Each CUDA kernel against the CPU's, on awkward shapes, in every type and in changing thread orders.
 #include <canon/testing/device_kernel.hpp>
 #include <canon/testing/fusion_cases.hpp>
+#include <canon/testing/stream_cases.hpp>
 
 #include "device_test.hpp"
 #include "support/test.hpp"
@@ -227,4 +228,19 @@ TEST_CASE("a bad call is refused, and the device goes on working") {
   CHECK_ERROR("CUDA cannot allocate", Cuda::allocate(Index{1} << 50));
   CHECK_ERROR("taps has no rows", test_device().run(op::CanonForward<float>{}));
   check_in<float>(AddCase{2, 2}, 0, 0);
+}
+
+TEST_CASE("hyper-connections, memory gates, and the steps of sparse updates and Muon") {
+  if (no_card()) return;
+  check(HyperConnectionCase{5, 35});
+  check(HyperConnectionCase{3, 5, {.streams = 6, .constrained = false}});
+  check(UniformMixCase{3, 7, 3, 2});
+  check(MemoryGateCase{3, 19});
+  check(MemoryGateCase{9, 37, 3, 0.25});
+  check(ScatterCase{6, 19, {4, 0, 5, 2}});
+  check(NormCase{3, 38, {.groups = 2, .offset = 1}});
+  check(ScaleHeadsCase{5, 1, 37, op::Factor::Sigmoid});
+  check(CrossEntropyCase{37, {0, no_target, 36}, 0.1});
+  check_in<float>(BlendCase{300}, 0, 1);
+  check_in<float>(BlendCase{300, 0.9}, 0, 2);
 }

@@ -15,7 +15,6 @@ concept Fusion = requires { typename Op::IsFusion; };
 /// A cheap handle that runs operations, `device.run(op, arena)`, and moves data to and from its memory.
 template <class D>
 concept Backend = std::copyable<D> && requires(const D device, View<float> to, View<const float> from) {
-  { D::fuses } -> std::convertible_to<bool>;
   { D::allocate(Index{}) } -> std::same_as<Buffer>;
   device.upload(to, from);
   device.download(to, from);
@@ -23,4 +22,15 @@ concept Backend = std::copyable<D> && requires(const D device, View<float> to, V
   device.zero(to);
 };
 
+namespace detail {
+
+/// A copy of a list in device memory, which lasts until the arena is rewound.
+template <class U>
+const U* uploaded(const auto& device, Arena& arena, std::span<const U> host) {
+  const View<U> copy = arena.matrix<U>(1, std::ssize(host));
+  if (!arena.is_measuring()) device.upload(copy, View<const U>{host.data(), 1, copy.cols});
+  return copy.data;
+}
+
+}  // namespace detail
 }  // namespace canon

@@ -20,7 +20,7 @@ void kernel(const Launch& launch, const op::SumOfSquares<T>& op) {
     sums[i] = total;
   });
   launch.once([&] {
-    *op.sum = 0;
+    if (!op.add) *op.sum = 0;
     for (Index i = 0; i < parts; ++i) *op.sum += sums[i];
   });
 }

@@ -9,27 +9,33 @@ namespace canon::detail::inline CANON_ISA {
 template <class T>
 void kernel(const Launch& launch, const op::CrossEntropy<T>& op) {
   const Index vocab = op.logits.cols;
-  auto* losses = launch.arena().take<double>(op.logits.rows);
+  const View<double> losses = launch.arena().matrix<double>(op.logits.rows, 2);
   launch.for_rows(op.logits, [&](Index r) {
     const T* logits = op.logits.row(r);
     T* dlogits = op.dlogits.row(r);
     const Token target = op.targets[r];
     if (target == no_target) {
-      losses[r] = 0;
+      losses(r, 0) = losses(r, 1) = 0;
       if (dlogits != nullptr) std::fill_n(dlogits, vocab, T{0});
       return;
     }
     const T top = row_max(logits, vocab);
     const T total = exp_row(dlogits, logits, top, vocab);
-    losses[r] = std::log(static_cast<double>(total)) + top - logits[target];
+    const double z = std::log(static_cast<double>(total)) + top;
+    losses(r, 0) = z - logits[target];
+    losses(r, 1) = z * z;
     if (dlogits == nullptr) return;
-    set_scaled(dlogits, static_cast<T>(op.weight) / total, dlogits, vocab);
+    set_scaled(dlogits, static_cast<T>(op.weight * (1 + 2 * op.z_loss * z)) / total, dlogits, vocab);
     dlogits[target] -= static_cast<T>(op.weight);
   });
   launch.once([&] {
-    double total = 0;
-    for (Index r = 0; r < op.logits.rows; ++r) total += losses[r];
-    *op.loss += op.weight * total;
+    const auto total = [&](Index c) {
+      double sum = 0;
+      for (Index r = 0; r < losses.rows; ++r) sum += losses(r, c);
+      return op.weight * sum;
+    };
+    *op.loss += total(0);
+    if (op.z_loss != 0) *op.auxiliary += op.z_loss * total(1);
   });
 }
 

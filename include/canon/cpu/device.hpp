@@ -35,9 +35,6 @@ void run_on_cpu(const Cpu& cpu, const Op& op, Arena& scratch);
 /// With the same number of threads, results repeat bit for bit.
 class Cpu {
  public:
-  /// Whether layers should use the operations of ops/fusions.hpp.
-  static constexpr bool fuses = true;
-
   Cpu() = default;
   explicit Cpu(const CpuOptions& options) : threads_(options.threads), bf16_products_(options.bf16_products) {
     require(threads_ >= 1 && threads_ <= 1024, "threads is ", threads_, ", but must be from 1 to 1024");

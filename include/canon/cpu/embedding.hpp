@@ -27,4 +27,11 @@ void kernel(const Launch& launch, const op::EmbeddingBackward<T>& op) {
   });
 }
 
+template <class T>
+void kernel(const Launch& launch, const op::ScatterRows<T>& op) {
+  launch.for_rows(View<T>{nullptr, op.count, op.table.cols}, [&](Index r) {
+    if (op.rows[r] >= 0 && op.rows[r] < op.table.rows) assign(op.table.row_range(op.rows[r], 1), op.x.row_range(r, 1));
+  });
+}
+
 }  // namespace canon::detail::inline CANON_ISA

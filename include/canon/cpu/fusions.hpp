@@ -23,11 +23,6 @@ bool can_fuse(const Op& canon) {
   return canon.x.rows >= block_rows && canon.taps.rows <= 4 && !canon.silu;
 }
 
-template <Fusion Op>
-void run_unfused(const Launch& launch, const Op& fusion) {
-  fusion.unfused([&](const auto& part) { kernel(launch, part); });
-}
-
 /// Follows a fused forward pass, because one thread may still need the old history when another has finished.
 template <class T>
 void update_histories(const Launch& launch, const op::CanonForward<T>& op, const auto& make_input_row) {

@@ -62,7 +62,10 @@ void for_scaled_heads(const Launch& launch, const Op& op, const auto& body) {
   launch.for_each(parts, [&](Index i) {
     const Range own = part_of(heads, i, parts);
     for (Index h = own.first; h < own.end(); ++h) {
-      factors[h] = op.factor == op::Factor::Plain ? op.parameter.data[h] : -std::exp(op.parameter.data[h]);
+      const T p = op.parameter.data[h];
+      factors[h] = op.factor == op::Factor::Plain      ? p
+                   : op.factor == op::Factor::MinusExp ? -std::exp(p)
+                                                       : 1 / (1 + std::exp(-p));
     }
     for (Index r = 0; r < op.x.rows; ++r) {
       for (Index h = own.first; h < own.end(); ++h) body(r, h, h * size, size, factors[h]);
@@ -83,7 +86,10 @@ void kernel(const Launch& launch, const op::ScaleHeadsBackward<T>& op) {
   for_scaled_heads<T>(launch, op, [&](Index r, Index h, Index c, Index size, T factor) {
     if (op.dparameter) {
       const T along = size > 1 ? dot(&op.dy(r, c), &op.x(r, c), size) : op.dy(r, c) * op.x(r, c);
-      op.dparameter.data[h] += op.factor == op::Factor::Plain ? along : along * factor;
+      const T slope = op.factor == op::Factor::Plain      ? 1
+                      : op.factor == op::Factor::MinusExp ? factor
+                                                          : factor * (1 - factor);
+      op.dparameter.data[h] += along * slope;
     }
     if (size > 1) return set_scaled(&op.dx(r, c), factor, &op.dy(r, c), size);
     op.dx(r, c) = factor * op.dy(r, c);

@@ -38,6 +38,7 @@ void kernel(const Launch& launch, const op::LinearBackward<T>& op) {
   const Range rest = for_experts(launch, op.weight, op.x.rows, [&](Index expert, Range rows) {
     const View<const T> dy = op.dy.row_range(rows.first, rows.count);
     op::Weight::for_runs(op.weight.of_expert(expert), [&](Index first, const AnyView& matrix) {
+      if (!op.dx) return;
       product(launch, op.dx.row_range(rows.first, rows.count), dy.columns(first, matrix.rows), {matrix, false},
               op.add_to_dx || first > 0 ? Write::Add : Write::Overwrite);
     });

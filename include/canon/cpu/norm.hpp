@@ -15,10 +15,11 @@ T inverse_rms(const T* x, Index size, double eps) {
 template <class T>
 [[gnu::noinline]] void norm_row(const op::NormForward<T>& op, Index r, T* y) {
   const Index size = op.x.cols / op.norm.groups;
+  const auto offset = static_cast<T>(op.norm.offset);
   for (const T* x = op.x.row(r); x < op.x.row(r) + op.x.cols; x += size, y += size) {
     const T factor = inverse_rms(x, size, op.norm.eps) * static_cast<T>(op.norm.scale);
-    for_packs<T>(size, [x, y, factor, gain = op.gain.data](Index c, auto lanes) {
-      store(y + c, load(x + c, lanes) * factor * load_or(T{1}, gain, c, lanes), lanes);
+    for_packs<T>(size, [x, y, factor, offset, gain = op.gain.data](Index c, auto lanes) {
+      store(y + c, load(x + c, lanes) * factor * (load_or(T{1}, gain, c, lanes) + offset), lanes);
     });
   }
 }
@@ -32,6 +33,7 @@ void kernel(const Launch& launch, const op::NormForward<T>& op) {
 template <class T>
 [[gnu::noinline]] void norm_row_backward(const op::NormBackward<T>& op, Index r, const T* dy, T* dgain) {
   const Index size = op.x.cols / op.norm.groups;
+  const auto offset = static_cast<T>(op.norm.offset);
   const T* gain = op.gain.data;
   T* dx = op.dx.row(r);
   for (const T* x = op.x.row(r); x < op.x.row(r) + op.x.cols; x += size, dy += size, dx += size) {
@@ -41,12 +43,13 @@ template <class T>
     Pack<T> along(0);
     for_packs<T>(size, [=, &along](Index c, auto lanes) {
       const Pack<T> both = load(dy + c, lanes) * load(x + c, lanes);
-      along = mul_add(both, load_or(T{1}, gain, c, lanes), along);
+      along = mul_add(both, load_or(T{1}, gain, c, lanes) + offset, along);
       add_to(dgain + c, both * factor, lanes);
     });
     const T shrink = sum(along) * inverse * inverse / static_cast<T>(size);
     for_packs<T>(size, [=](Index c, auto lanes) {
-      const Pack<T> across = load(dy + c, lanes) * load_or(T{1}, gain, c, lanes) - load(x + c, lanes) * shrink;
+      const Pack<T> across =
+          load(dy + c, lanes) * (load_or(T{1}, gain, c, lanes) + offset) - load(x + c, lanes) * shrink;
       store(dx + c, mul_add(across, Pack<T>(factor), load_or(T{0}, before, c, lanes)), lanes);
     });
   }

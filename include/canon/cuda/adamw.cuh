@@ -7,7 +7,7 @@ namespace canon::detail::gpu {
 
 template <class T>
 void kernel(const Launch& launch, const op::SumOfSquares<T>& op) {
-  sum_terms(launch, op.x.cols, op.sum, false, [=] __device__(Index i) { return op.x.data[i] * op.x.data[i]; });
+  sum_terms(launch, op.x.cols, op.sum, op.add, [=] __device__(Index i) { return op.x.data[i] * op.x.data[i]; });
 }
 
 template <class T>
@@ -27,11 +27,8 @@ void kernel(const Launch& launch, const op::AdamWStep<T>& op) {
     const float g = op.gradient(0, i) * (clip > 0 && norm > clip ? clip / norm : 1);
     const float m = op.mean(0, i) += (g - op.mean(0, i)) * mean_share;
     const float v = op.variance(0, i) += (g * g - op.variance(0, i)) * variance_share;
-    float weight = get(op.weights, 0, i);
-    if (op.master && widen(narrow<T>(op.master(0, i))) == weight) weight = op.master(0, i);
-    weight = weight * keep - rate * m / (sqrtf(v * unbias) + eps);
-    if (op.master) op.master(0, i) = weight;
-    put(op.weights, 0, i, weight);
+    const float weight = unrounded(op.weights, op.master, i);
+    put_unrounded(op.weights, op.master, i, weight * keep - rate * m / (sqrtf(v * unbias) + eps));
   });
 }
 

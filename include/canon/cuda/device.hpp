@@ -33,8 +33,6 @@ void run_on_cuda(const Cuda& cuda, const Op& op, Arena& scratch);
 /// Copies share a cuBLAS handle and its workspace, so use them from one thread at a time.
 class Cuda {
  public:
-  static constexpr bool fuses = true;
-
   /// No launch has more than `max_blocks` blocks; they loop over any further work.
   explicit Cuda(cudaStream_t stream = nullptr, Index max_blocks = Index{1} << 20)
       : stream_(stream), max_blocks_(max_blocks) {

@@ -31,4 +31,11 @@ void kernel(const Launch& launch, const op::EmbeddingBackward<T>& op) {
   });
 }
 
+template <class T>
+void kernel(const Launch& launch, const op::ScatterRows<T>& op) {
+  launch.elements(op.count, op.table.cols, [=] __device__(Index r, Index c) {
+    if (op.rows[r] >= 0 && op.rows[r] < op.table.rows) op.table(op.rows[r], c) = op.x ? op.x(r, c) : T{};
+  });
+}
+
 }  // namespace canon::detail::gpu

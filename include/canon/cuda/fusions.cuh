@@ -17,23 +17,20 @@ bool can_fuse(const Op& canon) {
   return canon.taps.rows <= max_taps && !canon.silu && allow_vectors<V>(canon);
 }
 
-template <Fusion Op>
-void run_unfused(const Launch& launch, const Op& fusion) {
-  fusion.unfused([&](const auto& part) { kernel(launch, part); });
-}
-
 /// A source that normalises as it reads, and rounds as a stored tensor would be.
 template <class T>
 struct Normed {
   View<const T> x, gain;
   const float* factors;
+  float offset;
 
   template <int V>
   __device__ Floats<V> read(const Sequence& sequence, Index t, Index c) const {
     Floats<V> values = load<V>(&x(sequence.first + t, c));
     const Floats<V> gains = load<V>(&gain(0, c));
 #pragma unroll
-    for (int i = 0; i < V; ++i) values[i] = widen(narrow<T>(values[i] * factors[sequence.first + t] * gains[i]));
+    for (int i = 0; i < V; ++i)
+      values[i] = widen(narrow<T>(values[i] * factors[sequence.first + t] * (gains[i] + offset)));
     return values;
   }
 };
@@ -50,7 +47,7 @@ Normed<T> normed_source(const Launch& launch, const op::NormForward<T>& op) {
     const float inverse = inverse_rms(op.x.row(r), op.x.cols, op.norm.eps);
     if (lane() == 0) factors[r] = inverse * static_cast<float>(op.norm.scale);
   });
-  return {op.x, op.gain, factors};
+  return {op.x, op.gain, factors, static_cast<float>(op.norm.offset)};
 }
 
 template <class T>

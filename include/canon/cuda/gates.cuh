@@ -34,6 +34,7 @@ void kernel(const Launch& launch, const op::SoftplusBackward<T>& op) {
 template <class Op>
 __device__ Curve head_factor(const Op& op, Index head) {
   const float p = get(op.parameter, 0, head);
+  if (op.factor == op::Factor::Sigmoid) return activation(Activation::Sigmoid, p);
   return op.factor == op::Factor::Plain ? Curve{p, 1} : Curve{-expf(p), -expf(p)};
 }
 
@@ -48,10 +49,16 @@ void kernel(const Launch& launch, const op::ScaleHeadsForward<T>& op) {
 template <class T>
 void kernel(const Launch& launch, const op::ScaleHeadsBackward<T>& op) {
   const Index size = op.x.cols / op.parameter.cols;
-  add_column_sums(launch, op.x.rows * size, op.dparameter, [=] __device__(Index i, Index head) {
-    const Index c = head * size + i % size;
-    return get(op.dy, i / size, c) * get(op.x, i / size, c) * head_factor(op, head).slope;
+  // Each head of each row is summed in pieces first, so that one wide head still keeps many threads busy.
+  const Index pieces = op.dparameter ? std::min<Index>(size, warp_size) : 0;
+  const View<float> terms = launch.arena().matrix<float>(op.x.rows * pieces, op.parameter.cols);
+  launch.elements(terms.rows, terms.cols, [=] __device__(Index i, Index head) {
+    float total = 0;
+    for (Index c = head * size + i % pieces; c < (head + 1) * size; c += pieces)
+      total += get(op.dy, i / pieces, c) * get(op.x, i / pieces, c);
+    terms(i, head) = total * head_factor(op, head).slope;
   });
+  add_column_sums(launch, terms, op.dparameter);
   kernel(launch, op::ScaleHeadsForward<T>{op.dy, op.parameter, op.dx, op.factor});
 }
 

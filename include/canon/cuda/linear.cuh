@@ -135,12 +135,13 @@ void kernel(const Launch& launch, const op::LinearBackward<T>& op) {
   });
   if (op.weight.groups != nullptr) {
     if (!op.add_to_dx && !launch.is_measuring()) launch.cuda().zero(op.dx);
-    add_expert_products(launch, op.dx, op.dy, op.weight, false);
+    if (op.dx) add_expert_products(launch, op.dx, op.dy, op.weight, false);
     if (op.dweight) add_expert_gradients(launch, op);
     return;
   }
   op::Weight::for_runs(op.weight.slices, [&](Index first, const AnyView& run) {
-    product<T, T>(launch, op.dx, {op.dy.columns(first, run.rows)}, {weights_as<T>(run)}, op.add_to_dx || first > 0);
+    if (op.dx)
+      product<T, T>(launch, op.dx, {op.dy.columns(first, run.rows)}, {weights_as<T>(run)}, op.add_to_dx || first > 0);
   });
   product<float, T>(launch, op.dweight, {op.dy, true}, {op.x}, true);
 }

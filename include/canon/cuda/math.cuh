@@ -40,6 +40,18 @@ __device__ __forceinline__ void put(const View<T>& view, Index r, Index c, float
   view(r, c) = narrow<T>(value);
 }
 
+/// Weight i of a row, from its optional master copy if that still rounds to it.
+template <class T>
+__device__ __forceinline__ float unrounded(const View<T>& weights, const View<float>& master, Index i) {
+  const float weight = get(weights, 0, i);
+  return master && widen(narrow<T>(master(0, i))) == weight ? master(0, i) : weight;
+}
+template <class T>
+__device__ __forceinline__ void put_unrounded(const View<T>& weights, const View<float>& master, Index i, float value) {
+  if (master) master(0, i) = value;
+  put(weights, 0, i, value);
+}
+
 /// The GPU multiplies in one type, so it cannot read weights that were bound in another.
 template <class T>
 View<const T> weights_as(const AnyView& view) {

@@ -11,6 +11,11 @@ __device__ T* group_of(const View<T>& view, Index groups, Index i) {
   return view.row(i / groups) + i % groups * (view.cols / groups);
 }
 
+template <class Op>
+__device__ float gain_at(const Op& op, Index c) {
+  return get_or(1, op.gain, 0, c) + static_cast<float>(op.norm.offset);
+}
+
 /// 1 / √(mean(x²) + eps), by one warp.
 template <class T>
 __device__ float inverse_rms(const T* x, Index size, double eps) {
@@ -26,7 +31,7 @@ void kernel(const Launch& launch, const op::NormForward<T>& op) {
     const T* x = group_of(op.x, groups, i);
     T* y = group_of(op.y, groups, i);
     const float factor = inverse_rms(x, size, op.norm.eps) * static_cast<float>(op.norm.scale);
-    for (Index c = lane(); c < size; c += warp_size) y[c] = narrow<T>(widen(x[c]) * factor * get_or(1, op.gain, 0, c));
+    for (Index c = lane(); c < size; c += warp_size) y[c] = narrow<T>(widen(x[c]) * factor * gain_at(op, c));
   });
 }
 
@@ -39,7 +44,7 @@ void kernel(const Launch& launch, const op::NormBackward<T>& op) {
     const T* x = group_of(op.x, groups, i);
     const T* dy = group_of(op.dy, groups, i);
     T* dx = group_of(op.dx, groups, i);
-    const auto incoming = [&](Index c) { return widen(dy[c]) * get_or(1, op.gain, 0, c); };
+    const auto incoming = [&](Index c) { return widen(dy[c]) * gain_at(op, c); };
     const float inverse = inverse_rms(x, size, op.norm.eps);
     const float factor = inverse * static_cast<float>(op.norm.scale);
     const float shrink = warp_sum(size, [&](Index c) { return incoming(c) * widen(x[c]); }) * inverse * inverse /

@@ -23,6 +23,15 @@ void add_column_sums(const Launch& launch, Index rows, View<float> sums, Term te
   });
 }
 
+struct EntryOf {
+  View<const float> terms;
+  __device__ float operator()(Index r, Index c) const { return terms(r, c); }
+};
+
+inline void add_column_sums(const Launch& launch, View<const float> terms, View<float> sums) {
+  add_column_sums(launch, terms.rows, sums, EntryOf{terms});
+}
+
 /// Each block sums every `blocks`-th run of terms, in double.
 template <class Term>
 void sum_by_blocks(const Launch& launch, Index count, Index blocks, double* sums, bool add, Term term) {

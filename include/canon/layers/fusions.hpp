@@ -1,4 +1,4 @@
-// A Canon site together with its neighbour: one operation if the back end fuses them, and otherwise two.
+// A Canon site together with its neighbour, as one operation.
 #pragma once
 
 #include <canon/layers/canon.hpp>
@@ -7,9 +7,6 @@
 namespace canon {
 
 namespace detail {
-
-template <class Device, class Site>
-concept Fuses = Device::fuses && std::same_as<Site, CanonLayer>;
 
 /// Runs a fusion that `make` builds around a scratch tensor, and returns it.
 template <class T, class D>
@@ -79,7 +76,7 @@ template <class T, class D>
 
 template <class T, class D, class Site>
 Tensor<T> norm_then_site(Context<T, D>& ctx, const RmsNorm& norm, const Site& site, Tensor<T> x) {
-  if constexpr (detail::Fuses<D, Site>) {
+  if constexpr (std::same_as<Site, CanonLayer>) {
     if (site) return detail::fused_norm_canon(ctx, norm, site.parts(), x);
   }
   return site(ctx, norm(ctx, x));
@@ -89,7 +86,7 @@ Tensor<T> norm_then_site(Context<T, D>& ctx, const RmsNorm& norm, const Site& si
 template <class T, class D, class Site>
 Tensor<T> site_then_rotate(Context<T, D>& ctx, const Site& site, Tensor<T> qkv, const op::QkRotation& rotation) {
   if (rotation.query.heads == 0) return site(ctx, qkv);
-  if constexpr (detail::Fuses<D, Site>) {
+  if constexpr (std::same_as<Site, CanonLayer>) {
     if (site) return detail::fused_canon_rotate(ctx, site.parts(), qkv, rotation);
   }
   const Tensor<T> y = site(ctx, qkv);
@@ -102,7 +99,7 @@ Tensor<T> site_then_rotate(Context<T, D>& ctx, const Site& site, Tensor<T> qkv, 
 /// The first half of the site's output gates the second.
 template <class T, class D, class Site>
 Tensor<T> site_then_gate(Context<T, D>& ctx, const Site& site, Tensor<T> x, Activation function) {
-  if constexpr (detail::Fuses<D, Site>) {
+  if constexpr (std::same_as<Site, CanonLayer>) {
     if (site) return detail::fused_canon_gate(ctx, site.parts(), x, function);
   }
   const auto [gate, value] = site(ctx, x).split(x.cols() / 2, x.cols() / 2);

@@ -8,7 +8,8 @@ namespace canon::op {
 template <class T>
 struct SumOfSquares {
   View<const Accum<T>> x{};  ///< One row.
-  double* sum = nullptr;     ///< Overwritten.
+  double* sum = nullptr;     ///< Overwritten, unless `add`.
+  bool add = false;
 
   void check() const {
     const detail::Arguments arguments("SumOfSquares");

@@ -14,12 +14,15 @@ struct CrossEntropy {
   double weight = 1;               ///< Multiplies each row's loss and gradient.
   double* loss = nullptr;          ///< Added to.
   View<T> dlogits{};               ///< Overwritten; optional.
+  double z_loss = 0;               ///< The weight of each scored row's squared log-sum-exp.
+  double* auxiliary = nullptr;     ///< That loss is added to this.
 
   void check() const {
     const detail::Arguments arguments("CrossEntropy");
     arguments.valid("logits", logits);
     arguments.optional("dlogits", dlogits, logits.rows, logits.cols);
     arguments.expect(targets != nullptr && loss != nullptr, "targets and loss are required");
+    arguments.expect(z_loss == 0 || auxiliary != nullptr, "z_loss needs auxiliary");
   }
 };
 

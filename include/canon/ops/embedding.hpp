@@ -37,4 +37,20 @@ struct EmbeddingBackward {
   }
 };
 
+/// table[rows[t]] = x[t], or zeros if x is left out. The `count` rows must differ.
+template <class T>
+struct ScatterRows {
+  const Token* rows = nullptr;
+  Index count = 0;
+  View<const T> x{};
+  View<T> table{};
+
+  void check() const {
+    const detail::Arguments arguments("ScatterRows");
+    arguments.valid("table", table);
+    arguments.optional("x", x, count, table.cols);
+    arguments.expect(rows != nullptr || count == 0, "rows is a null pointer");
+  }
+};
+
 }  // namespace canon::op

@@ -114,3 +114,12 @@ struct CanonGateBackward {
 };
 
 }  // namespace canon::op
+
+namespace canon::detail {
+
+/// Runs a fusion as its parts, with the kernels of the launch's back end.
+void run_unfused(const auto& launch, const auto& fusion) {
+  fusion.unfused([&](const auto& part) { kernel(launch, part); });
+}
+
+}  // namespace canon::detail

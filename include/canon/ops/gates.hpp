@@ -52,6 +52,7 @@ struct SoftplusBackward {
 enum class Factor : std::uint8_t {
   Plain,     ///< p
   MinusExp,  ///< -exp(p), which makes a log-decay from a step size.
+  Sigmoid,   ///< σ(p)
 };
 
 /// Multiplies each head's channels by a factor of its own.

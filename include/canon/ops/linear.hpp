@@ -72,7 +72,7 @@ struct LinearBackward {
   View<const T> x{};
   Weight weight{};
   View<const T> dy{};
-  View<T> dx{};              ///< Overwritten, unless `add_to_dx`.
+  View<T> dx{};              ///< Overwritten, unless `add_to_dx`; optional.
   View<Accum<T>> dweight{};  ///< [experts × outputs, inputs]. Added to; optional.
   View<Accum<T>> dbias{};    ///< Added to; optional.
   bool add_to_dx = false;
@@ -82,7 +82,7 @@ struct LinearBackward {
     arguments.valid("x", x);
     weight.check(arguments, x.cols);
     arguments.shape("dy", dy, x.rows, weight.outputs());
-    arguments.shape("dx", dx, x.rows, x.cols);
+    arguments.optional("dx", dx, x.rows, x.cols);
     arguments.optional("dweight", dweight, weight.experts * dy.cols, x.cols);
     arguments.optional("dbias", dbias, 1, dy.cols);
     arguments.apart("dx", dx, {{"x", x}, {"dy", dy}});

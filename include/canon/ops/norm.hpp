@@ -1,4 +1,4 @@
-// RMS normalisation: y = scale · gain ⊙ x / √(mean(x²) + eps), with the mean over each group of channels.
+// RMS normalisation: y = scale · (gain + offset) ⊙ x / √(mean(x²) + eps), with the mean over each group of channels.
 #pragma once
 
 #include <canon/core/view.hpp>
@@ -9,6 +9,7 @@ struct Norm {
   double eps = 1e-5;
   Index groups = 1;
   double scale = 1;
+  double offset = 0;  ///< 1 for a zero-centred gain.
 
   /// Returns the size of a group.
   Index check(const detail::Arguments& arguments, detail::Extent x) const {

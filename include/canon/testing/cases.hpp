@@ -260,13 +260,14 @@ struct SelectiveScanCase {
 struct CrossEntropyCase {
   Index vocab = 0;
   std::vector<Token> targets{};
+  double z_loss = 0;
 
   Shapes shapes() const {
     return {.inputs = {{std::ssize(targets), vocab, -8, 8}}, .output = {std::ssize(targets), vocab}, .tokens = targets};
   }
   template <class T>
   void forward(const auto& run, const Operands<T>& o) const {
-    run(op::CrossEntropy<T>{o.in[0], o.tokens, 0.5, o.scalar, o.y});
+    run(op::CrossEntropy<T>{o.in[0], o.tokens, 0.5, o.scalar, o.y, z_loss, o.scalar});
   }
 };
 

@@ -151,8 +151,11 @@ class ModelChecks {
     const std::array<Index, 1> second{1};
     session.forward(part(0, 11), {}, {.slots = first});
     session.copy(0, 1);
-    Matrix<double> poison(7, model_.width(), std::numeric_limits<double>::quiet_NaN());
-    session.forward(poison.view(), poison.view(), {.slots = first});
+    const View<double> embedding = weights_.writable("model.embed_tokens.weight");
+    const Matrix<double> sound(embedding);
+    std::fill_n(embedding.data, embedding.size(), std::numeric_limits<double>::quiet_NaN());
+    session.forward(part(20, 7), {}, {.slots = first});
+    weights_.device().copy(embedding, sound.view());
     Matrix<double> logits(6, vocab_);
     session.forward(part(11, 6), logits.view(), {.slots = second});
     expect_rows("a copied slot", logits.view(), 11);

@@ -72,7 +72,8 @@ inline void run(const op::NormForward<double>& op) {
     for (Index first = 0; first < op.x.cols; first += size) {
       const double* x = &op.x(r, first);
       const double rms = std::sqrt(dot(x, x, size) / static_cast<double>(size) + op.norm.eps);
-      for (Index c = 0; c < size; ++c) op.y(r, first + c) = op.norm.scale * entry_or(1, op.gain, 0, c) * x[c] / rms;
+      for (Index c = 0; c < size; ++c)
+        op.y(r, first + c) = op.norm.scale * (entry_or(1, op.gain, 0, c) + op.norm.offset) * x[c] / rms;
     }
   }
 }
@@ -101,7 +102,9 @@ inline void run(const op::SoftplusForward<double>& op) {
 inline void run(const op::ScaleHeadsForward<double>& op) {
   assign(op.y, [&](Index r, Index c) {
     const double p = op.parameter(0, c / (op.x.cols / op.parameter.cols));
-    return op.x(r, c) * (op.factor == op::Factor::Plain ? p : -std::exp(p));
+    return op.x(r, c) * (op.factor == op::Factor::Plain      ? p
+                         : op.factor == op::Factor::MinusExp ? -std::exp(p)
+                                                             : sigmoid(p));
   });
 }
 
@@ -191,13 +194,73 @@ inline void run(const op::CrossEntropy<double>& op) {
   for (Index r = 0; r < op.logits.rows; ++r) {
     const Token target = op.targets[r];
     const std::vector<double> p = softmax({op.logits.row(r), op.logits.row(r) + op.logits.cols});
+    const double z = op.logits(r, 0) - std::log(p[0]);
     if (target != no_target) *op.loss -= op.weight * std::log(p[target]);
-    assign(op.dlogits.row_range(r, 1),
-           [&](Index, Index c) { return target == no_target ? 0 : op.weight * (p[c] - (c == target ? 1 : 0)); });
+    if (target != no_target && op.z_loss != 0) *op.auxiliary += op.weight * op.z_loss * z * z;
+    assign(op.dlogits.row_range(r, 1), [&](Index, Index c) {
+      return target == no_target ? 0 : op.weight * (p[c] - (c == target ? 1 : 0) + 2 * op.z_loss * z * p[c]);
+    });
   }
 }
 
-inline void run(const op::SumOfSquares<double>& op) { *op.sum = dot(op.x.data, op.x.data, op.x.cols); }
+inline void run(const op::SumOfSquares<double>& op) {
+  *op.sum = (op.add ? *op.sum : 0) + dot(op.x.data, op.x.data, op.x.cols);
+}
+
+inline void run(const op::Blend<double>& op) {
+  const double divisor = op.squared_norm != nullptr ? std::sqrt(*op.squared_norm) + 1e-7 : 1;
+  assign(op.y, [&](Index, Index c) { return op.keep * op.y(0, c) + op.share * op.x(0, c) / divisor; });
+}
+
+inline void run(const op::ScatterRows<double>& op) {
+  for (Index t = 0; t < op.count; ++t)
+    assign(op.table.row_range(op.rows[t], 1), [&](Index, Index c) { return entry_or(0, op.x, t, c); });
+}
+
+inline void run(const op::MixStreamsForward<double>& op) {
+  const auto& [x, width, weights, extra, extra_weights, uniform] = op.in;
+  for (Index r = 0; r < x.rows; ++r) {
+    for (Index column = 0; column < op.y.cols; ++column) {
+      const Index i = column / width, c = column % width, n = x.cols / width;
+      op.y(r, column) = extra ? extra_weights(r, i) * extra(r, c) : 0;
+      for (Index j = 0; j < n; ++j) op.y(r, column) += entry_or(uniform, weights, r, i * n + j) * x(r, j * width + c);
+    }
+  }
+}
+
+inline void run(const op::StreamMapsForward<double>& op) {
+  const op::StreamMapInputs<double>& in = op.in;
+  const Index n = in.form.streams;
+  assign(op.maps, [&](Index r, Index i) {
+    const double rms =
+        std::sqrt(dot(in.x.row(r), in.x.row(r), in.x.cols) / static_cast<double>(in.x.cols) + in.form.eps);
+    const double z = in.scales(0, std::min<Index>(i / n, 2)) * in.projected(r, i) / rms + in.bias(0, i);
+    return !in.form.constrained || i >= 2 * n ? z : i < n ? sigmoid(z) : 2 * sigmoid(z);
+  });
+  for (Index r = 0; r < op.maps.rows && in.form.constrained; ++r) {
+    const View<double> m{&op.maps(r, 2 * n), n, n};
+    const double top = *std::max_element(m.data, m.data + m.size());
+    assign(m, [&](Index i, Index j) { return std::exp(m(i, j) - top); });
+    for (int round = 0; round < 20; ++round) {
+      for (const bool by_columns : {true, false}) {
+        std::vector<double> sums(n);
+        for (Index k = 0; k < m.size(); ++k) sums[by_columns ? k % n : k / n] += m.data[k];
+        assign(m, [&](Index i, Index j) { return m(i, j) / std::max(sums[by_columns ? j : i], 1e-12); });
+      }
+    }
+  }
+}
+
+inline void run(const op::MemoryGateForward<double>& op) {
+  const op::MemoryGate<double>& in = op.in;
+  const Index width = in.value.cols;
+  assign(op.y, [&](Index r, Index c) {
+    const Index first = c / width * width;
+    const double s = dot(&in.query(r, first), &in.key(r, first), width) / std::sqrt(static_cast<double>(width));
+    return std::max(0.0, (sigmoid(s + entry_or(0, in.bias, 0, 0)) - in.threshold) / (1 - in.threshold)) *
+           in.value(r, c % width);
+  });
+}
 
 inline void run(const op::AdamWStep<double>& op) {
   const double clip = op.clip > 0 ? std::min(1.0, op.clip / std::sqrt(*op.squared_norm)) : 1;
