@@ -9,20 +9,21 @@
 namespace cli {
 
 void info(const InfoArguments& arguments) {
-  const AnyModel opened = open_model(arguments.model);
-  const canon::Layout& layout = opened.model.layout();
-  const canon::ModelSpec& spec = opened.config.spec;
+  const canon::Config config = open_model(arguments.model);
+  const canon::ModelSpec& spec = config.spec;
+  const canon::DynamicModel model(spec);
+  const canon::Layout& layout = model.layout();
   const auto flops = std::llround(layout.flops_per_token(arguments.tokens));
   const nlohmann::ordered_json facts{
       {"type", canon::type_name(spec)},
-      {"model_type", opened.config.json["model_type"].get<std::string>()},
+      {"model_type", config.json["model_type"].get<std::string>()},
       {"vocab", spec.vocab},
       {"width", spec.width},
       {"layers", spec.layers},
-      {"parameters", opened.config.stored_parameter_count(layout)},
+      {"parameters", config.stored_parameter_count(layout)},
       {"canon_parameters", layout.canon_parameter_count()},
-      {"conv_b_parameters", opened.config.conv_parameter_count(layout)},
-      {"tensors", canon::stored_tensors(layout, opened.config.names).size()},
+      {"conv_b_parameters", config.conv_parameter_count(layout)},
+      {"tensors", canon::stored_tensors(layout, config.names).size()},
       {"tokens", arguments.tokens},
       {"flops_per_token", flops},
       {"train_flops_per_token", 3 * flops},
@@ -44,9 +45,9 @@ void variants(bool json) {
   for (const std::string& name : preset_names()) {
     ModelArguments preset;
     preset.name = name;
-    const std::string type = canon::type_name(open_model(preset).config.spec);
+    const std::string type = canon::type_name(open_model(preset).spec);
     list.push_back({{"name", name}, {"type", type}});
-    if (!json) std::cout << std::left << std::setw(14) << name << type << '\n';
+    if (!json) std::cout << std::left << std::setw(15) << name << type << '\n';
   }
   if (json) std::cout << list.dump() << '\n';
 }

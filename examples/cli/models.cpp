@@ -8,13 +8,21 @@ namespace cli {
 namespace {
 
 template <class Preset>
-AnyModel make_preset(const ModelArguments& sizes) {
+canon::ModelSpec preset_spec(const ModelArguments& sizes) {
   typename Preset::Options options{
       .vocab = sizes.vocab.value_or(128), .width = sizes.width.value_or(512), .layers = sizes.layers.value_or(4)};
   options.block.mixer.heads = sizes.heads.value_or(0);
   options.block.mlp.width = sizes.mlp_width.value_or(0);
-  const auto model = std::make_shared<const Preset>(options);
-  return {model, *model, canon::Config::of(canon::describe(*model))};
+  return canon::describe(Preset(options));
+}
+
+canon::ModelSpec san_spec(canon::presets::SanSizes own, const ModelArguments& sizes) {
+  canon::require(!sizes.mlp_width || own.mlp_ratio > 0, sizes.name, " has no MLP, so it takes no --mlp-width");
+  own = {sizes.vocab.value_or(own.vocab), sizes.width.value_or(own.width), sizes.layers.value_or(own.layers),
+         sizes.heads.value_or(own.heads), own.mlp_ratio};
+  canon::ModelSpec spec = canon::presets::san(own);
+  if (sizes.mlp_width) spec.block[0].mlp = canon::MlpSpec{.options = {.width = *sizes.mlp_width}};
+  return spec;
 }
 
 }  // namespace
@@ -22,27 +30,29 @@ AnyModel make_preset(const ModelArguments& sizes) {
 std::vector<std::string> preset_names() {
   std::vector<std::string> names;
   canon::presets::for_each([&](const char* name, auto) { names.emplace_back(name); });
+  for (const auto& [name, sizes] : canon::presets::published_san) names.emplace_back(name);
   return names;
 }
 
-AnyModel open_model(const ModelArguments& arguments) {
+canon::Config open_model(const ModelArguments& arguments) {
   std::error_code ignored;
   if (std::filesystem::exists(arguments.name, ignored)) {
     canon::require(
         !arguments.vocab && !arguments.width && !arguments.layers && !arguments.heads && !arguments.mlp_width,
         arguments.name,
         ": a config sets its own sizes; --vocab, --width, --layers, --heads and --mlp-width are for presets");
-    const canon::Config config = canon::Config::read(arguments.name);
-    const auto model = std::make_shared<const canon::DynamicModel>(config.spec);
-    return {model, *model, config};
+    return canon::Config::read(arguments.name);
   }
-  std::optional<AnyModel> found;
+  std::optional<canon::ModelSpec> found;
   canon::presets::for_each([&]<class Preset>(const char* name, std::type_identity<Preset>) {
-    if (arguments.name == name) found = make_preset<Preset>(arguments);
+    if (arguments.name == name) found = preset_spec<Preset>(arguments);
   });
+  for (const auto& [name, sizes] : canon::presets::published_san) {
+    if (arguments.name == name) found = san_spec(sizes, arguments);
+  }
   if (!found)
     throw canon::Error(arguments.name + ": no such file, directory or preset; `canon variants` lists the presets");
-  return *found;
+  return canon::Config::of(*found);
 }
 
 }  // namespace cli

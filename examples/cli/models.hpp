@@ -1,9 +1,7 @@
-// The models that the command knows, behind one type.
+// The models that the command knows, as configs.
 #pragma once
 
 #include <canon/io/config.hpp>
-#include <canon/model/model_ref.hpp>
-#include <memory>
 #include <string>
 #include <vector>
 
@@ -11,15 +9,9 @@
 
 namespace cli {
 
-struct AnyModel {
-  std::shared_ptr<const void> owner;
-  canon::ModelRef<float> model;
-  canon::Config config;
-};
-
 std::vector<std::string> preset_names();
 
 /// A path that exists wins over a preset of the same name.
-AnyModel open_model(const ModelArguments& arguments);
+canon::Config open_model(const ModelArguments& arguments);
 
 }  // namespace cli

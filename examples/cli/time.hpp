@@ -30,7 +30,7 @@ template <class T, class Device>
 class Timer {
  public:
   Timer(const TimeArguments& arguments, const Device& device)
-      : arguments_(arguments), device_(device), model_(open_model(arguments.model).config.spec) {
+      : arguments_(arguments), device_(device), model_(open_model(arguments.model).spec) {
     require(arguments.batch * arguments.tokens <= max_dimension, "--batch times --tokens is ",
             arguments.batch * arguments.tokens, ", but must be at most ", max_dimension);
     Random random;

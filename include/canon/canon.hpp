@@ -10,11 +10,9 @@
 #include <canon/core/adapters.hpp>
 #include <canon/core/borrow.hpp>
 #include <canon/core/narrow.hpp>
-#include <canon/layers/channel_mixers/experts.hpp>
-#include <canon/layers/positions/alibi.hpp>
-#include <canon/layers/token_mixers/mamba1.hpp>
 #include <canon/model/canon_sites.hpp>
 #include <canon/model/generate.hpp>
 #include <canon/model/presets.hpp>
+#include <canon/model/san.hpp>
 #include <canon/model/session.hpp>
 #include <canon/train/trainer.hpp>

@@ -2,6 +2,8 @@
 #include <canon/core/error.hpp>
 #include <canon/playground/ranks.hpp>
 #include <cstdlib>
+#include <limits>
+#include <numeric>
 
 #ifdef CANON_HAS_MPI
 #include <mpi.h>
@@ -67,6 +69,21 @@ void Ranks::sum(std::span<double> values) const {
   if (started_) sum_all(values, MPI_DOUBLE);
 }
 
+std::vector<Token> Ranks::gather(std::span<const Token> values) const {
+  if (!started_) return {values.begin(), values.end()};
+  const auto own = static_cast<int>(values.size());
+  std::vector<int> counts(count_);
+  std::vector<int> starts(count_);
+  MPI_Allgather(&own, 1, MPI_INT, counts.data(), 1, MPI_INT, MPI_COMM_WORLD);
+  const Index total = std::accumulate(counts.begin(), counts.end(), Index{0});
+  require(total <= std::numeric_limits<int>::max(), "MPI cannot gather ", total, " values");
+  std::exclusive_scan(counts.begin(), counts.end(), starts.begin(), 0);
+  std::vector<Token> all(total);
+  MPI_Allgatherv(values.data(), own, MPI_INT32_T, all.data(), counts.data(), starts.data(), MPI_INT32_T,
+                 MPI_COMM_WORLD);
+  return all;
+}
+
 void Ranks::broadcast(std::string& bytes, Index from) const {
   if (!started_) return;
   const auto root = static_cast<int>(from);
@@ -85,6 +102,7 @@ Ranks Ranks::launched() {
 void Ranks::finish() const {}
 void Ranks::sum(std::span<float> /*values*/) const {}
 void Ranks::sum(std::span<double> /*values*/) const {}
+std::vector<Token> Ranks::gather(std::span<const Token> values) const { return {values.begin(), values.end()}; }
 void Ranks::broadcast(std::string& /*bytes*/, Index /*from*/) const {}
 
 #endif

@@ -85,7 +85,7 @@ TEST_CASE_METHOD(Fixture, "canon info reads checkpoints, configs and presets") {
 
 TEST_CASE("canon variants lists presets that work at any size") {
   const Json variants = Json::parse(run_canon("variants --json").output);
-  CHECK(variants.size() == 10);
+  CHECK(variants.size() == 14);
   for (const Json& variant : variants) {
     const std::string name = variant["name"];
     for (const char* width : {"2", "50", "96", "4096"}) {

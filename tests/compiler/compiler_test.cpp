@@ -77,7 +77,8 @@ TEST_CASE("the type of any spec compiles") {
                       ExpertsSpec{{false, Activation::Gelu}},
                       {At::AB, 3, false, true, true, true}};
   const BlockSpec lean{Mamba1Options{}, NoChannelMixer::Options{}};
-  std::set<std::string> types{type_name({.block = {odd, lean, lean}})};
+  const BlockSpec rival{.residual = {ResidualSpec::Kind::Mhc, true}, .memory = PleNgrammerOptions{}};
+  std::set<std::string> types{type_name({.block = {odd, lean, lean}}), type_name({.block = {rival}})};
   for (const Json& variant : Json::parse(run_canon("variants --json").output))
     types.insert(variant["type"].get<std::string>());
   check_types_compile(types);

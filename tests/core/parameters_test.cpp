@@ -1,6 +1,6 @@
-#include <canon/core/gradients.hpp>
 #include <canon/core/scope.hpp>
 #include <canon/cpu.hpp>
+#include <canon/layers/gradients.hpp>
 
 #include "support/test.hpp"
 

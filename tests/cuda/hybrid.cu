@@ -3,7 +3,7 @@
 
 #include "hybrid.hpp"
 
-std::vector<double> canon::testing::training_losses_on_cuda(const Cuda& gpu, DType type) {
-  if (type == DType::BF16) return training_losses<Bf16>(gpu);
-  return type == DType::F16 ? training_losses<F16>(gpu) : training_losses<float>(gpu);
+std::vector<double> canon::testing::training_losses_on_cuda(const Cuda& gpu, DType type, bool with_muon) {
+  if (type == DType::BF16) return training_losses<Bf16>(gpu, with_muon);
+  return type == DType::F16 ? training_losses<F16>(gpu, with_muon) : training_losses<float>(gpu, with_muon);
 }

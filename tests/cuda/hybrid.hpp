@@ -24,19 +24,39 @@ inline const DynamicModel& hybrid() {
   return model;
 }
 
-/// The losses of two steps on one batch.
+/// Hyper-connections, every memory, and the options of the attention-only model.
+inline const DynamicModel& rivals() {
+  const AttentionSpec attention{.heads = 2, .window = 3, .qk_norm = QkNorm::PerHead};
+  const ResidualSpec mhc{.kind = ResidualSpec::Kind::Mhc, .sandwich = true, .streams = 2};
+  const CanonSettings a{.sites = At::A};
+  const EngramOptions engram{.rows = 7, .row_width = 3, .heads = 1, .context_tokens = {4}, .rejecting = true};
+  static const DynamicModel model(
+      {.vocab = 11,
+       .width = 8,
+       .layers = 2,
+       .block = {{attention, NoChannelMixer::Options{}, a, mhc, BigramOptions{.rows = 13, .row_width = 4}},
+                 {attention, MlpSpec{.options = {.width = 12}}, a, mhc, engram}},
+       .zero_centered_norms = true,
+       .scale_embedding = true});
+  return model;
+}
+
+/// The losses of two steps on one batch. With Muon, the model is rivals() and there is a z-loss.
 template <class T, class Device>
-std::vector<double> training_losses(const Device& device) {
-  Parameters<T, Device> weights(device, hybrid().layout());
+std::vector<double> training_losses(const Device& device, bool with_muon) {
+  const DynamicModel& model = with_muon ? rivals() : hybrid();
+  Parameters<T, Device> weights(device, model.layout());
   Batch batch;
   batch.add(std::vector<Token>{3, 1, 4, 1, 5, 9, 2, 6, 10});
   batch.add(std::vector<Token>{0, 7, 8});
-  Trainer trainer(hybrid(), weights, {.rate = {.peak = 1e-3}});
+  TrainerOptions options{.rate = {.peak = 1e-3}};
+  if (with_muon) options = {.rate = {.peak = 1e-2}, .backprop = {.z_loss = 0.01}, .muon = MuonOptions{}};
+  Trainer trainer(model, weights, options);
   const double first = trainer.step(batch).loss.total();
   return {first, trainer.step(batch).loss.total()};
 }
 
 /// The same, from hybrid.cu.
-std::vector<double> training_losses_on_cuda(const Cuda& gpu, DType type);
+std::vector<double> training_losses_on_cuda(const Cuda& gpu, DType type, bool with_muon);
 
 }  // namespace canon::testing

@@ -13,9 +13,9 @@ namespace {
 
 /// The logits of a few ragged calls with padding, a copy and a reset, one after another.
 template <class Device>
-Matrix<float> engine_logits(const Device& device) {
-  const auto weights = lively_weights<float>(hybrid().layout(), {}, device);
-  Session session(hybrid(), weights, {.batch = 3, .capacity = 32, .max_chunk = 4});
+Matrix<float> engine_logits(const DynamicModel& model, const Device& device) {
+  const auto weights = lively_weights<float>(model.layout(), {}, device);
+  Session session(model, weights, {.batch = 3, .capacity = 32, .max_chunk = 4});
   const std::vector<Token> tokens = random_tokens(18, 11);
   Arena memory(Device::allocate);
   const View<float> logits = memory.matrix<float>(24, 11);
@@ -36,16 +36,22 @@ struct Twin : Peers {
   void sum(std::span<double> values) const override {
     for (double& value : values) value *= 2;
   }
+  std::vector<Token> gather(std::span<const Token> values) const override { return {values.begin(), values.end()}; }
 };
 
 /// Two steps of two batches each. With `resume`, a new learner takes the second from the state of the first.
 template <class T, class Device>
 std::vector<double> learner_results(const Device& device, const Peers* peers, bool resume) {
-  const presets::NopeCanon model({.vocab = 5, .width = 8, .block = {.mlp = {.width = 8}}});
+  const DynamicModel model({.vocab = 5,
+                            .width = 8,
+                            .block = {{.mixer = AttentionSpec{.position = Nope::Options{}},
+                                       .mlp = MlpSpec{.options = {.width = 8}},
+                                       .canon = {},
+                                       .memory = PleNgrammerOptions{.rows = 7, .row_width = 2}}}});
   const auto make = [&] {
     return std::make_unique<playground::DeviceLearner<T, Device>>(
         nullptr, model, Parameters<T, Device>(device, model.layout()),
-        playground::LearnerOptions{.trainer = {.peers = peers}, .capacity = 4}, nullptr);
+        playground::LearnerOptions{.trainer = {.peers = peers, .muon = MuonOptions{}}, .capacity = 4}, nullptr);
   };
   std::vector<Batch> batches(2);
   batches[0].add(std::vector<Token>{3, 1, 4, 1});
@@ -67,7 +73,9 @@ std::vector<double> learner_results(const Device& device, const Peers* peers, bo
 TEST_CASE("slots and ragged batches work as on the CPU") {
   if (no_card()) return;
   set_thread_order(2);
-  CHECK(difference(engine_logits(test_device()).view(), engine_logits(Cpu{}).view()) < Tolerance<float>::logits);
+  for (const DynamicModel* model : {&hybrid(), &rivals()})
+    CHECK(difference(engine_logits(*model, test_device()).view(), engine_logits(*model, Cpu{}).view()) <
+          Tolerance<float>::logits);
 }
 
 TEST_CASE("decoding reads many blocks of keys") {
@@ -82,15 +90,19 @@ TEST_CASE("decoding reads many blocks of keys") {
 
 TEST_CASE("training follows the CPU in every type, and repeats exactly") {
   if (no_card()) return;
-  const std::vector<double> expected = training_losses<float>(Cpu{});
-  REQUIRE(expected[1] < expected[0] - 0.1);
-  set_thread_order(1);
-  const std::vector<double> in_float = training_losses_on_cuda(test_device(), DType::F32);
-  set_thread_order(2);
-  CHECK(training_losses_on_cuda(test_device(), DType::F32) == in_float);
-  CHECK(near(in_float[1], expected[1], 1e-4));
-  CHECK(near(training_losses_on_cuda(test_device(), DType::BF16)[1], expected[1], 4 * 0x1p-8 * expected[1]));
-  CHECK(near(training_losses_on_cuda(test_device(), DType::F16)[1], expected[1], 4 * 0x1p-11 * expected[1]));
+  for (const bool with_muon : {false, true}) {
+    CAPTURE(with_muon);
+    const auto on_cuda = [&](DType type) { return training_losses_on_cuda(test_device(), type, with_muon); };
+    const std::vector<double> expected = training_losses<float>(Cpu{}, with_muon);
+    REQUIRE(expected[1] < expected[0] - 0.1);
+    set_thread_order(1);
+    const std::vector<double> in_float = on_cuda(DType::F32);
+    set_thread_order(2);
+    CHECK(on_cuda(DType::F32) == in_float);
+    CHECK(near(in_float[1], expected[1], 1e-4));
+    CHECK(near(on_cuda(DType::BF16)[1], expected[1], 4 * 0x1p-8 * expected[1]));
+    CHECK(near(on_cuda(DType::F16)[1], expected[1], 4 * 0x1p-11 * expected[1]));
+  }
 }
 
 TEST_CASE("a learner sums its gradients with its peers', and resumes exactly") {

@@ -14,7 +14,7 @@ struct Config : Target {
     const RopeOptions scaled{.scaling = {8, 64, 1, 4}};
     const std::vector<BlockSpec> blocks{
         {AttentionSpec{.position = scaled}},
-        {AttentionSpec{.qk_norm = true}, MlpSpec{}, {.frozen = true}},
+        {AttentionSpec{.qk_norm = QkNorm::Whole}, MlpSpec{}, {.frozen = true}},
         {AttentionSpec{.window = 4}, ExpertsSpec{.options = {.count = 2}}},
         {AttentionSpec{.position = HardAlibi::Options{}}, MlpSpec{{false, Activation::Gelu}}},
         {GlaOptions{}, MlpSpec{}, {.sites = At::ACD}},

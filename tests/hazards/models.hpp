@@ -29,7 +29,7 @@ inline ModelSpec every_mixer_spec() {
   return {.vocab = vocab,
           .width = width,
           .layers = 7,
-          .block = {{AttentionSpec{.heads = 4, .kv_heads = 2, .qk_norm = true}, mlp, {}},
+          .block = {{AttentionSpec{.heads = 4, .kv_heads = 2, .qk_norm = QkNorm::Whole}, mlp, {}},
                     {AttentionSpec{.heads = 2, .window = 5, .position = Alibi::Options{}},
                      ExpertsSpec{.options = {.count = 3, .width = 8}}, abc},
                     {AttentionSpec{.heads = 2, .kv_heads = 1, .position = HardAlibi::Options{}}, none},

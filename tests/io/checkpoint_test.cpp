@@ -62,7 +62,7 @@ struct Fixture {
 TEST_CASE("a model is saved in the authors' format where one fits") {
   const CanonSettings acd{.sites = At::ACD};
   CHECK(round_trip({{}}, "model.layers.2.mlp.up_proj.weight") == "llama");
-  CHECK(round_trip({{AttentionSpec{.qk_norm = true}, MlpSpec{}, {.frozen = true}}},
+  CHECK(round_trip({{AttentionSpec{.qk_norm = QkNorm::Whole}, MlpSpec{}, {.frozen = true}}},
                    "model.layers.0.self_attn.canonB.weight") == "LlamaCanon");
   CHECK(round_trip({{AttentionSpec{.position = Nope::Options{}}}}, "lm_head.weight") == "LlamaCanon");
   CHECK(round_trip({{AttentionSpec{.window = 4}, ExpertsSpec{}}},

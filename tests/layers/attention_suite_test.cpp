@@ -6,7 +6,7 @@ using namespace canon;
 using testing::check_mixer;
 
 TEST_CASE("suite: RoPE") {
-  CHECK_NOTHROW(check_mixer<Attention<Rope>>({.heads = 4, .kv_heads = 2, .bias = true, .qk_norm = true}));
+  CHECK_NOTHROW(check_mixer<Attention<Rope>>({.heads = 4, .kv_heads = 2, .bias = true, .qk_norm = QkNorm::Whole}));
 }
 TEST_CASE("suite: a sliding window") {
   CHECK_NOTHROW(check_mixer<Attention<Rope>>({.heads = 2, .window = 7, .position = {.pairs = RopePairs::Adjacent}}));

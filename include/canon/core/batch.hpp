@@ -1,6 +1,7 @@
 // Sequences of tokens with the targets to learn from them.
 #pragma once
 
+#include <algorithm>
 #include <canon/core/error.hpp>
 #include <canon/core/scalar.hpp>
 #include <cstdint>
@@ -17,6 +18,8 @@ struct Batch {
   std::vector<Token> tokens{};
   std::vector<Token> targets{};  ///< What should follow each token, or no_target.
   std::vector<Index> offsets{};  ///< As in Sequences.
+
+  Index target_count() const { return std::ssize(targets) - std::ranges::count(targets, no_target); }
 
   /// Adds a sequence in which each token predicts the next, so its last is only a target. If there is a mask, token t
   /// is a target only where mask[t] is not 0.

@@ -8,26 +8,27 @@ namespace canon {
 
 /// The distribution of a tensor's initial values.
 struct Init {
-  /// Draws the value for one row of the tensor as it is held in memory.
-  double (*draw)(const Init&, Random&, Index row) = nullptr;
+  /// Draws the value for one element of the tensor as it is held in memory.
+  double (*draw)(const Init&, Random&, Index row, Index col) = nullptr;
   double a = 0;
   double b = 0;
+  Index side = 0;
 
   static Init constant(double value) {
-    return {[](const Init& self, Random&, Index) { return self.a; }, value};
+    return {[](const Init& self, Random&, Index, Index) { return self.a; }, value};
   }
   /// Uniform between -bound and bound.
   static Init uniform(double bound) {
-    return {[](const Init& self, Random& random, Index) { return random.uniform(-self.a, self.a); }, bound};
+    return {[](const Init& self, Random& random, Index, Index) { return random.uniform(-self.a, self.a); }, bound};
   }
   /// Uniform between ±1/√inputs, as PyTorch starts its layers.
   static Init fan_in(Index inputs) { return uniform(1 / std::sqrt(static_cast<double>(inputs))); }
   static Init normal(double deviation) {
-    return {[](const Init& self, Random& random, Index) { return self.a * random.normal(); }, deviation};
+    return {[](const Init& self, Random& random, Index, Index) { return self.a * random.normal(); }, deviation};
   }
   /// Normal, redrawn beyond three deviations.
   static Init truncated_normal(double deviation) {
-    return {[](const Init& self, Random& random, Index) {
+    return {[](const Init& self, Random& random, Index, Index) {
               double value = random.normal();
               while (std::abs(value) > 3) value = random.normal();
               return self.a * value;
@@ -36,17 +37,24 @@ struct Init {
   }
   /// The logarithm of a value uniform between low and high.
   static Init log_of_uniform(double low, double high) {
-    return {[](const Init& self, Random& random, Index) { return std::log(random.uniform(self.a, self.b)); }, low,
-            high};
+    return {[](const Init& self, Random& random, Index, Index) { return std::log(random.uniform(self.a, self.b)); },
+            low, high};
+  }
+  /// For a vector that holds a square matrix by rows: `on` along its diagonal, and `off` elsewhere.
+  static Init diagonal(Index side, double on, double off) {
+    const auto draw = [](const Init& self, Random&, Index, Index col) {
+      return col % (self.side + 1) == 0 ? self.a : self.b;
+    };
+    return {draw, on, off, side};
   }
   /// ln 1, ln 2, ... down the rows.
   static Init log_of_row() {
-    const auto draw = [](const Init&, Random&, Index row) { return std::log1p(static_cast<double>(row)); };
+    const auto draw = [](const Init&, Random&, Index row, Index) { return std::log1p(static_cast<double>(row)); };
     return {draw};
   }
   /// The bias whose softplus is a step size, log-uniform between 0.001 and 0.1.
   static Init step_size() {
-    const auto draw = [](const Init&, Random& random, Index) {
+    const auto draw = [](const Init&, Random& random, Index, Index) {
       const double step = std::exp(random.uniform(std::log(0.001), std::log(0.1)));
       return step + std::log(-std::expm1(-step));
     };

@@ -34,6 +34,7 @@ enum class Role : std::uint8_t {
   Vector,      ///< [1, channels]; in files [channels]. Gains, biases and values per head.
   Taps,        ///< [taps, channels]; in files [channels, 1, taps].
   PerChannel,  ///< [values, channels]; in files [channels, values].
+  Table,       ///< [rows, width], of which a step trains only the rows that it read.
 };
 
 /// A named part of a parameter: a range of a matrix's rows, or of the channels of any other role.
@@ -48,10 +49,11 @@ struct ParamEntry {
   Role role = Role::Matrix;
   Index depth = 1;  ///< The dimension that slices share: inputs, taps or values.
   std::vector<Slice> slices{};
-  bool frozen = false;  ///< Never trained.
-  bool canon = false;   ///< Belongs to Canon A to D.
+  bool frozen = false;   ///< Never trained.
+  bool canon = false;    ///< Belongs to Canon A to D.
+  bool readout = false;  ///< A matrix whose outputs are scores and not features, such as the head or a router.
 
-  bool is_matrix() const { return role == Role::Matrix || role == Role::Embedding; }
+  bool is_matrix() const { return role == Role::Matrix || role == Role::Embedding || role == Role::Table; }
   Index length() const { return slices.back().first + slices.back().size; }
   Index rows() const { return is_matrix() ? length() : depth; }
   Index cols() const { return is_matrix() ? depth : length(); }
@@ -62,7 +64,7 @@ struct StateEntry {
   enum class Kind : std::uint8_t {
     History,    ///< `rows` × `cols` activations.
     Recurrent,  ///< `rows` × `cols` in the accumulator type.
-    Cache,      ///< `rows` streams, each with `cols` activations for every remembered token.
+    Cache,      ///< `rows` heads, each with `cols` activations for every remembered token.
   };
   Kind kind = Kind::History;
   Index rows = 0;
@@ -103,6 +105,7 @@ class Layout {
       parameter_count_ += slice.size * entry.depth;
       require(parameter_count_ < Index{1} << 48, "tensor ", slice.name, " takes the model past 2^48 parameters");
     }
+    has_tables_ = has_tables_ || entry.role == Role::Table;
     params_.push_back(std::move(entry));
     return param;
   }
@@ -113,11 +116,13 @@ class Layout {
   }
   void add(Work work) { work_.push_back(work); }
   void add_auxiliary_loss() { ++auxiliary_losses_; }
+  Index& counter(const std::string& name) { return counters_[name]; }
 
   const std::vector<ParamEntry>& params() const { return params_; }
   const std::vector<StateEntry>& states() const { return states_; }
   const ParamEntry& operator[](Param param) const { return params_[param.entry]; }
 
+  bool contains(const std::string& name) const { return places_.contains(name); }
   Place find(const std::string& name) const {
     const auto found = places_.find(name);
     require(found != places_.end(), "the model has no tensor ", name);
@@ -130,6 +135,8 @@ class Layout {
     for (const ParamEntry& entry : params_) count += entry.canon ? entry.size() : 0;
     return count;
   }
+  /// True if a layer looks up the tokens themselves, so that activations alone are not enough to run the blocks.
+  bool has_tables() const { return has_tables_; }
   /// How many layers add to the auxiliary loss, which is their mean.
   Index auxiliary_losses() const { return auxiliary_losses_; }
 
@@ -160,8 +167,10 @@ class Layout {
   std::vector<StateEntry> states_;
   std::vector<Work> work_;
   std::unordered_map<std::string, Place> places_;
+  std::unordered_map<std::string, Index> counters_;
   Index parameter_count_ = 0;
   Index auxiliary_losses_ = 0;
+  bool has_tables_ = false;
 };
 
 namespace detail {

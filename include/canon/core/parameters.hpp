@@ -136,7 +136,7 @@ class Parameters {
     Random random(seed, slice.name);
     std::vector<T> host(part.size());
     for (Index i = 0; i < part.size(); ++i) {
-      host[i] = detail::convert<T>(slice.init.draw(slice.init, random, i / part.cols));
+      host[i] = detail::convert<T>(slice.init.draw(slice.init, random, i / part.cols, i % part.cols));
     }
     device_.upload(part, View<const T>{host.data(), part.rows, part.cols});
   }

@@ -14,9 +14,14 @@ class Scope {
  public:
   Index width;
   Index layer = 0;
+  Index layers = 1;
+  Index vocab = 0;    ///< Zero in a Stack.
+  Index streams = 1;  ///< For a memory: how many residual streams lie side by side in its input.
   double norm_eps = 1e-5;
   Recipe recipe{};
   double init_deviation = 0;  ///< If positive, it replaces the deviation of every recipe.
+  bool zero_centered_norms = false;
+  bool scale_output_init = false;
 
   Scope(Layout& layout, Index model_width) : width(model_width), layout_(&layout) { check_size("width", width); }
 
@@ -25,6 +30,14 @@ class Scope {
     Scope inner = *this;
     inner.prefix_.append(name).push_back('.');
     return inner;
+  }
+
+  /// A scope under `name` alone, whose parameters all the layers that register them share.
+  [[gnu::noinline]] Scope shared(std::string_view name) const {
+    Scope common = *this;
+    common.prefix_.clear();
+    common.is_shared_ = true;
+    return common / name;
   }
 
   /// This scope with another family's conventions.
@@ -44,7 +57,8 @@ class Scope {
       slice.name.insert(0, prefix_);
       if (slice.init.draw == nullptr) slice.init = recipe.matrix(entry.depth);
     }
-    return layout_->add(std::move(entry));
+    const bool is_known = is_shared_ && !entry.slices.empty() && layout_->contains(entry.slices[0].name);
+    return is_known ? use_again(entry) : layout_->add(std::move(entry));
   }
   [[gnu::noinline]] Param param(Role role, std::string_view name, Index size, Index depth, Init init) const {
     return param({.role = role, .depth = depth, .slices = {{std::string(name), size, init}}});
@@ -55,19 +69,29 @@ class Scope {
   }
   Param vector(std::string_view name, Index size, Init init) const { return param(Role::Vector, name, size, 1, init); }
 
+  /// For the matrix that ends a branch.
+  Init output_init(Index inputs) const {
+    Init init = recipe.matrix(inputs);
+    if (scale_output_init) init.a /= std::sqrt(2 * static_cast<double>(layers));
+    return init;
+  }
+
   /// Activations that each sequence carries between calls, zero at its start.
   State state(Index rows, Index cols) const { return layout_->add(StateEntry{StateEntry::Kind::History, rows, cols}); }
   /// The same in the accumulator type, for sums that must not lose precision.
   State recurrent_state(Index rows, Index cols) const {
     return layout_->add(StateEntry{StateEntry::Kind::Recurrent, rows, cols});
   }
-  /// `cols` values per token in each of `streams`, for the last `window` tokens, or for all if that is zero.
-  State cache(Index streams, Index cols, Index window) const {
-    return layout_->add(StateEntry{StateEntry::Kind::Cache, streams, cols, window});
+  /// `cols` values per token in each of `heads`, for the last `window` tokens, or for all if that is zero.
+  State cache(Index heads, Index cols, Index window) const {
+    return layout_->add(StateEntry{StateEntry::Kind::Cache, heads, cols, window});
   }
 
   void count(Work work) const { layout_->add(work); }
   void count_auxiliary_loss() const { layout_->add_auxiliary_loss(); }
+
+  /// A number that the layers of a model pass on to each other while they are built. It starts at zero.
+  Index& counter(const std::string& name) const { return layout_->counter(name); }
 
   /// Refuses an option, saying which layer it belongs to.
   void expect(bool condition, const auto&... pieces) const {
@@ -80,9 +104,25 @@ class Scope {
     return size;
   }
 
+  Token check_token(const char* option, Index token) const {
+    expect(token >= 0 && token < vocab, option, " has token ", token, ", which is outside the vocabulary of ", vocab);
+    return static_cast<Token>(token);
+  }
+
  private:
+  Param use_again(const ParamEntry& entry) const {
+    const Param param = layout_->find(entry.slices[0].name).param;
+    const ParamEntry& first = (*layout_)[param];
+    require(
+        first.depth == entry.depth && std::ranges::equal(first.slices, entry.slices, {}, &Slice::size, &Slice::size),
+        "tensor ", entry.slices[0].name, " is shared, but layer ", layer, " gives it another shape");
+    if (first.role == Role::Matrix) count({.flops = static_cast<double>(2 * first.size())});
+    return param;
+  }
+
   Layout* layout_;
   std::string prefix_;
+  bool is_shared_ = false;
 };
 
 }  // namespace canon

@@ -85,7 +85,11 @@ inline Json forward_settings(const ModelSpec& spec, Index layer) {
   if (auto* experts = std::get_if<ExpertsSpec>(&block.mlp))
     experts->options.capacity = experts->options.balance = experts->options.z_loss = 0;
   Json settings = FieldWriter::json(block);
-  settings.update({{"norm_eps", spec.norm_eps}, {"tied", spec.tied}, {"layers", spec.layers}});
+  settings.update({{"norm_eps", spec.norm_eps},
+                   {"tied", spec.tied},
+                   {"layers", spec.layers},
+                   {"zero_centered_norms", spec.zero_centered_norms},
+                   {"scale_embedding", spec.scale_embedding}});
   return settings.flatten();
 }
 

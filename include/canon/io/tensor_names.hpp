@@ -1,8 +1,8 @@
 // From the parameter table to the tensors of a file: their names, shapes and order of elements.
 #pragma once
 
-#include <canon/core/gradients.hpp>
 #include <canon/io/safetensors.hpp>
+#include <canon/layers/gradients.hpp>
 #include <string>
 #include <utility>
 #include <vector>

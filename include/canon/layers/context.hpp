@@ -4,6 +4,7 @@
 #include <canon/core/parameters.hpp>
 #include <canon/core/sequences.hpp>
 #include <canon/core/slots.hpp>
+#include <canon/layers/observer.hpp>
 #include <canon/layers/tape.hpp>
 #include <span>
 
@@ -20,6 +21,7 @@ struct Context {
   double* auxiliary_loss = nullptr;   ///< In device memory; layers add to it. Null unless training.
   double auxiliary_weight = 1;        ///< Multiplies what they add, and its gradient.
   bool recompute = false;             ///< As in BackpropOptions.
+  Observer<T>* observer = nullptr;
 
   bool training() const { return tape != nullptr; }
 
@@ -48,9 +50,7 @@ struct Context {
 
   template <class U>
   const U* upload(std::span<const U> host) const {
-    const View<U> copy = arena.matrix<U>(1, std::ssize(host));
-    if (!arena.is_measuring()) weights.device().upload(copy, View<const U>{host.data(), 1, copy.cols});
-    return copy.data;
+    return detail::uploaded(weights.device(), arena, host);
   }
 
   /// A state for all slots, or an absent view when every sequence starts afresh.

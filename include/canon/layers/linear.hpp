@@ -27,6 +27,14 @@ class Linear {
                            Init init = {})
       : Linear(scope, {{name, outputs, init}}, inputs, bias) {}
 
+  /// As ParamEntry::readout, with no bias.
+  [[gnu::noinline]] static Linear readout(const Scope& scope, const std::string& name, Index outputs, Index inputs,
+                                          Init init = {}) {
+    Linear made;
+    made.weight_ = scope.param({.depth = inputs, .slices = {{name + ".weight", outputs, init}}, .readout = true});
+    return made;
+  }
+
   explicit operator bool() const { return static_cast<bool>(weight_); }
   Param weight() const { return weight_; }
 
@@ -36,12 +44,14 @@ class Linear {
   Param weight_, bias_;
 };
 
-/// RMS normalisation of each of `groups` runs of `size` channels, with one gain that starts at 1.
+/// RMS normalisation of each of `groups` runs of `size` channels, with one gain that starts at 1. A zero-centred
+/// one is stored less 1.
 class RmsNorm {
  public:
   RmsNorm() = default;
   [[gnu::noinline]] RmsNorm(const Scope& scope, const char* name, Index size, Index groups = 1)
-      : gain_((scope / name).vector("weight", size, Init::constant(1))), norm_{scope.norm_eps, groups} {}
+      : gain_((scope / name).vector("weight", size, Init::constant(scope.zero_centered_norms ? 0 : 1))),
+        norm_{.eps = scope.norm_eps, .groups = groups, .offset = scope.zero_centered_norms ? 1.0 : 0.0} {}
 
   explicit operator bool() const { return static_cast<bool>(gain_); }
   Param gain() const { return gain_; }

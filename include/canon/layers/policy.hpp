@@ -10,6 +10,7 @@ struct TokenMixerSlot {};
 struct ChannelMixerSlot {};
 struct CanonSlot {};
 struct ResidualSlot {};
+struct MemorySlot {};
 
 template <class P>
 concept Policy = requires {

@@ -32,6 +32,7 @@ template <class T, class D>
   run_apart(ctx, layer, x.view,
             [&](auto&, auto, const Tensor<T>& output) { ctx.run(op::Add<T>{output.view, {}, y.view}); });
   Context<T, D> again = ctx;
+  again.observer = nullptr;
   again.auxiliary_loss = ctx.arena.template take<double>(1);  // It has been counted once.
   ctx.weights.device().zero(View<double>{again.auxiliary_loss, 1, 1});
   ctx.record([=](Tape<T, D>& outer) {

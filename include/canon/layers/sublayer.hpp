@@ -1,4 +1,5 @@
-// Half a block: norm, outer Canon site, and a mixer with its inner site, inside a residual scheme.
+// The parts of a block. Each half is a norm, an outer Canon site, and a mixer with its inner site, inside a residual
+// scheme.
 #pragma once
 
 #include <canon/layers/fusions.hpp>
@@ -33,6 +34,7 @@ class Sublayer {
       : Sublayer(scope, scope / place.mixer, place, options, canon, residual) {}
 
   const M& mixer() const { return mixer_; }
+  const Scheme& scheme() const { return scheme_; }
 
   template <class T, class D>
   Tensor<T> operator()(Context<T, D>& ctx, const Tensor<T>& stream) const {
@@ -58,6 +60,38 @@ class Sublayer {
   M mixer_;
   [[no_unique_address]] Inner inner_;
   [[no_unique_address]] Scheme scheme_;
+};
+
+/// What comes before the two halves. A memory returns the whole stream, and may say that a layer has none.
+template <class M>
+class MemorySublayer {
+ public:
+  [[gnu::noinline]] MemorySublayer(const Scope& scope, Index streams, const typename M::Options& options)
+      : memory_(inside(scope, streams), options) {}
+
+  const M& memory() const { return memory_; }
+
+  template <class T, class D>
+  Tensor<T> operator()(Context<T, D>& ctx, const Tensor<T>& stream) const {
+    if constexpr (std::constructible_from<bool, M>) {
+      if (!memory_) return stream;
+    }
+    return update_stream(ctx, stream, Layer<T, D>{&memory_, &run<T, D>});
+  }
+
+ private:
+  static Scope inside(const Scope& scope, Index streams) {
+    Scope own = scope / "memory";
+    own.streams = streams;
+    return own;
+  }
+
+  template <class T, class D>
+  static Tensor<T> run(const void* memory, Context<T, D>& ctx, const Tensor<T>& stream) {
+    return (*static_cast<const M*>(memory))(ctx, stream);
+  }
+
+  [[no_unique_address]] M memory_;
 };
 
 }  // namespace canon::detail

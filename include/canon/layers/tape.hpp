@@ -2,8 +2,8 @@
 #pragma once
 
 #include <algorithm>
-#include <canon/core/gradients.hpp>
 #include <canon/core/tensor.hpp>
+#include <canon/layers/gradients.hpp>
 #include <canon/ops/add.hpp>
 #include <functional>
 #include <optional>
@@ -84,6 +84,7 @@ class Tape {
     device_.run(op, arena_);
   }
 
+  const Device& device() const { return device_; }
   Gradients<T, Device>& gradients() const { return *gradients_; }
   /// Where to add a parameter's gradient. Absent if it is not trained.
   View<Accum<T>> gradient(Param param) const { return (*gradients_)[param]; }

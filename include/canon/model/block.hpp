@@ -2,19 +2,33 @@
 #pragma once
 
 #include <canon/layers/channel_mixers/mlp.hpp>
-#include <canon/layers/residual.hpp>
+#include <canon/layers/residuals/residual.hpp>
 #include <canon/layers/sublayer.hpp>
 #include <canon/layers/token_mixers/attention.hpp>
 #include <type_traits>
 
 namespace canon {
 
-template <class MixerOptions, class ChannelOptions, class CanonOptions, class ResidualOptions>
+/// The default for a block's memory.
+struct NoMemory {
+  using Slot = MemorySlot;
+  struct Options {
+    bool operator==(const Options&) const = default;
+  };
+
+  NoMemory(const Scope&, Options) {}
+  explicit operator bool() const { return false; }
+  static Options describe() { return {}; }
+  auto operator()(auto&, auto x) const { return x; }
+};
+
+template <class MixerOptions, class ChannelOptions, class CanonOptions, class ResidualOptions, class MemoryOptions>
 struct BlockOptions {
   MixerOptions mixer{};  ///< The token mixer's.
   ChannelOptions mlp{};  ///< The channel mixer's.
   CanonOptions canon{};
   ResidualOptions residual{};
+  MemoryOptions memory{};
 };
 
 namespace detail {
@@ -34,11 +48,11 @@ struct NoSublayer {
 }  // namespace detail
 
 /// The type that `Block<...>` names, with its policies in one order.
-template <class Token, class Channel, class Sites, class Scheme>
+template <class Token, class Channel, class Sites, class Scheme, class Memory = NoMemory>
 class BasicBlock {
  public:
   using Options = BlockOptions<typename Token::Options, typename Channel::Options, typename Sites::Options,
-                               typename Scheme::Options>;
+                               typename Scheme::Options, typename Memory::Options>;
   using ResidualScheme = Scheme;
   static constexpr bool has_channel_mixer = !std::same_as<Channel, NoChannelMixer>;
 
@@ -46,11 +60,14 @@ class BasicBlock {
   BasicBlock(const Scope& scope, const Options& options)
       : canon_(Sites::settings(options.canon)),
         first_(scope, detail::token_sublayer, options.mixer, canon_, options.residual),
-        second_(scope, detail::channel_sublayer, options.mlp, canon_, options.residual) {}
+        second_(scope, detail::channel_sublayer, options.mlp, canon_, options.residual),
+        memory_(scope, detail::streams_of(scheme()), options.memory) {}
 
   static constexpr Recipe recipe(const Options&) { return detail::recipe_of<Token>(); }
 
   const CanonSettings& canon() const { return canon_; }
+  const Scheme& scheme() const { return first_.scheme(); }
+  const Memory& memory() const { return memory_.memory(); }
   const Token& token_mixer() const { return first_.mixer(); }
   const Channel& channel_mixer() const
     requires has_channel_mixer
@@ -60,7 +77,7 @@ class BasicBlock {
 
   template <class T, class D>
   Tensor<T> operator()(Context<T, D>& ctx, const Tensor<T>& stream) const {
-    return second_(ctx, first_(ctx, stream));
+    return second_(ctx, first_(ctx, memory_(ctx, stream)));
   }
 
  private:
@@ -71,6 +88,7 @@ class BasicBlock {
   CanonSettings canon_;
   Half<Token, At::A, At::B> first_;
   std::conditional_t<has_channel_mixer, Half<Channel, At::C, At::D>, detail::NoSublayer> second_;
+  detail::MemorySublayer<Memory> memory_;
 };
 
 namespace detail {
@@ -93,6 +111,7 @@ struct ResolveBlock {
   using Channel = typename Choose<ChannelMixerSlot, SwiGlu, Policies...>::Type;
   using Sites = typename Choose<CanonSlot, NoCanon, Policies...>::Type;
   using Scheme = typename Choose<ResidualSlot, Residual, Policies...>::Type;
+  using Memory = typename Choose<MemorySlot, NoMemory, Policies...>::Type;
   static constexpr bool no_channel_mixer = std::same_as<Channel, NoChannelMixer>;
   // As plain values, which spares the reader the compiler's account of each concept.
   static constexpr bool constructible = Mixer<Token> && (no_channel_mixer || Mixer<Channel>);
@@ -101,7 +120,8 @@ struct ResolveBlock {
   static constexpr int positions = (0 + ... + Position<Policies>);
 
   static_assert(positions == 0, "canon: a position goes inside the mixer, as in Block<Attention<Rope>>");
-  static_assert(count<TokenMixerSlot> + count<ChannelMixerSlot> + count<CanonSlot> + count<ResidualSlot> + positions ==
+  static_assert(count<TokenMixerSlot> + count<ChannelMixerSlot> + count<CanonSlot> + count<ResidualSlot> +
+                        count<MemorySlot> + positions ==
                     sizeof...(Policies),
                 "canon: each argument of Block must be a policy, with `using Slot = ...` and `struct Options`");
   static_assert(count<TokenMixerSlot> <= 1,
@@ -110,6 +130,7 @@ struct ResolveBlock {
   static_assert(count<CanonSlot> <= 1,
                 "canon: a Block has one Canon policy; join the sites, as in Canon<At::A | At::C>");
   static_assert(count<ResidualSlot> <= 1, "canon: a Block has one residual scheme");
+  static_assert(count<MemorySlot> <= 1, "canon: a Block has one memory");
   static_assert(constructible, "canon: a mixer needs a constructor from (const Scope&, Options)");
   static_assert(!contains(Sites::required_sites, At::B) || holds_b,
                 "canon: this token mixer has no place for Canon-B; drop At::B, or give the mixer site_width()");
@@ -117,12 +138,12 @@ struct ResolveBlock {
                 "canon: this channel mixer has no place for Canon-D (experts do not see a token's neighbours); use "
                 "Canon<At::ABC>");
 
-  using Type = BasicBlock<Token, Channel, Sites, Scheme>;
+  using Type = BasicBlock<Token, Channel, Sites, Scheme, Memory>;
 };
 
 }  // namespace detail
 
-/// Takes at most one policy for each slot. The defaults are Attention<Rope>, SwiGlu, NoCanon and Residual.
+/// Takes at most one policy for each slot. The defaults are Attention<Rope>, SwiGlu, NoCanon, Residual and NoMemory.
 template <class... Policies>
 using Block = typename detail::ResolveBlock<Policies...>::Type;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <canon/layers/linear.hpp>
+#include <canon/layers/mix_streams.hpp>
 #include <canon/model/stack.hpp>
 #include <span>
 
@@ -18,13 +19,26 @@ struct ModelOptions {
   /// Zero gives each family's published initial values. Anything else is a config's `initializer_range`: the
   /// deviation of the embedding and, except in the Mambas, of the matrices.
   double init_deviation = 0;
-  Token padding_token = -1;  ///< Its embedding gets no gradient from being looked up.
+  Token padding_token = -1;          ///< Its embedding gets no gradient from being looked up.
+  bool zero_centered_norms = false;  ///< Every norm's gain is 1 + its weight, so weight decay pulls it to 1.
+  bool scale_output_init = false;    ///< The matrix that ends each branch starts √(2 · layers) times smaller.
+  bool scale_embedding = false;      ///< The embedding is multiplied by √width.
 
   bool operator==(const ModelOptions&) const = default;
 
   template <class Other>
   ModelOptions<Other> with_block(const Other& other) const {
-    return {vocab, width, layers, other, tied, norm_eps, init_deviation, padding_token};
+    return {vocab,
+            width,
+            layers,
+            other,
+            tied,
+            norm_eps,
+            init_deviation,
+            padding_token,
+            zero_centered_norms,
+            scale_output_init,
+            scale_embedding};
   }
 };
 
@@ -33,14 +47,19 @@ namespace detail {
 /// The embedding, and the final norm and head.
 class TokenEnds {
  public:
-  [[gnu::noinline]] TokenEnds(const Scope& scope, Index vocab, bool tied, Token padding)
-      : vocab_(scope.check_size("vocab", vocab)), padding_(padding),
+  [[gnu::noinline]] TokenEnds(const Scope& scope, Index vocab, bool tied, Token padding, bool scaled)
+      : vocab_(vocab), padding_(padding), scaled_(scaled),
         table_(scope.param(Role::Embedding, "model.embed_tokens.weight", vocab, scope.width,
                            scope.recipe.embedding(scope.width))),
         norm_(scope, "model.norm", scope.width),
-        head_(tied ? table_ : scope.param("lm_head.weight", vocab, scope.width)) {
+        head_(tied ? table_ : Linear::readout(scope, "lm_head", vocab, scope.width).weight()) {
     require(padding >= -1 && padding < vocab, "padding_token ", padding, " is outside the vocabulary of ", vocab);
     if (tied) scope.count({.flops = static_cast<double>(2 * vocab * scope.width)});
+  }
+
+  static Index checked(Index vocab) {
+    require(vocab >= 1 && vocab <= max_dimension, "vocab is ", vocab, ", but must be from 1 to ", max_dimension);
+    return vocab;
   }
 
   Index vocab() const { return vocab_; }
@@ -53,7 +72,10 @@ class TokenEnds {
     }
   }
 
-  auto embed(auto& ctx, Index rows) const { return canon::embed(ctx, rows, table_, padding_); }
+  auto embed(auto& ctx, Index rows) const {
+    const auto x = canon::embed(ctx, rows, table_, padding_);
+    return scaled_ ? scaled(ctx, x, std::sqrt(static_cast<double>(x.cols()))) : x;
+  }
 
   template <class T>
   Tensor<T> logits(auto& ctx, Tensor<T> hidden, Tensor<T> into = {}) const {
@@ -63,6 +85,7 @@ class TokenEnds {
  private:
   Index vocab_;
   Token padding_;
+  bool scaled_;
   Param table_;
   RmsNorm norm_;
   Param head_;
@@ -78,9 +101,9 @@ class LanguageModel : public Stack<S> {
   using Options = ModelOptions<typename detail::Blocks<S>::Options>;
 
   explicit LanguageModel(const Options& options)
-      : Stack<S>({options.width, options.layers, options.block, options.norm_eps, options.init_deviation}),
-        options_(options), ends_(this->root().following(detail::Blocks<S>::recipe(options.block)), options.vocab,
-                                 options.tied, options.padding_token) {}
+      : Stack<S>(options, detail::TokenEnds::checked(options.vocab)), options_(options),
+        ends_(this->root().following(detail::Blocks<S>::recipe(options.block)), options.vocab, options.tied,
+              options.padding_token, options.scale_embedding) {}
 
   /// As they were given.
   const Options& options() const { return options_; }

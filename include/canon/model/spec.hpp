@@ -2,7 +2,10 @@
 #pragma once
 
 #include <canon/layers/channel_mixers/experts.hpp>
+#include <canon/layers/memory/bigram.hpp>
+#include <canon/layers/memory/engram.hpp>
 #include <canon/layers/positions/alibi.hpp>
+#include <canon/layers/residuals/hyper_connections.hpp>
 #include <canon/layers/token_mixers/gated_delta_net.hpp>
 #include <canon/layers/token_mixers/gla.hpp>
 #include <canon/layers/token_mixers/mamba1.hpp>
@@ -18,11 +21,14 @@ using PositionSpec = std::variant<RopeOptions, Nope::Options, Alibi::Options, Ha
 using AttentionSpec = AttentionOptions<PositionSpec>;
 using TokenMixerSpec = std::variant<AttentionSpec, GlaOptions, GatedDeltaNetOptions, Mamba2Options, Mamba1Options>;
 using ChannelMixerSpec = std::variant<MlpSpec, ExpertsSpec, NoChannelMixer::Options>;
+using MemorySpec = std::variant<NoMemory::Options, EngramOptions, BigramOptions, PleNgrammerOptions>;
 
 struct BlockSpec {
   TokenMixerSpec mixer{};
   ChannelMixerSpec mlp{};
   CanonSettings canon{.sites = At::None};
+  ResidualSpec residual{};
+  MemorySpec memory{};
 
   bool operator==(const BlockSpec&) const = default;
 };
@@ -48,14 +54,17 @@ TokenMixerSpec mixer_spec(const AttentionOptions<PositionOptions>& options) {
   return options.with_position(PositionSpec(options.position));
 }
 
-template <class Token, class Channel, class Sites, class Scheme>
-BlockSpec describe_block(const BasicBlock<Token, Channel, Sites, Scheme>& block) {
+template <class P>
+concept Describable = std::same_as<P, NoChannelMixer> || requires(const P& policy) { policy.describe(); };
+
+template <class Token, class Channel, class Sites, class Scheme, class Memory>
+BlockSpec describe_block(const BasicBlock<Token, Channel, Sites, Scheme, Memory>& block) {
   constexpr bool no_channel_mixer = std::same_as<Channel, NoChannelMixer>;
-  static_assert(
-      requires(const Token& mixer) { mixer.describe(); } &&
-          (no_channel_mixer || requires(const Channel& mixer) { mixer.describe(); }) && std::same_as<Scheme, Residual>,
-      "canon: a config can describe only the library's own policies; use save_weights and load_weights");
-  BlockSpec spec{mixer_spec(block.token_mixer().describe()), NoChannelMixer::Options{}, block.canon()};
+  constexpr bool all_own = Describable<Token> && Describable<Channel> && Describable<Scheme> && Describable<Memory>;
+  static_assert(all_own,
+                "canon: a config can describe only the library's own policies; use save_weights and load_weights");
+  BlockSpec spec{mixer_spec(block.token_mixer().describe()), NoChannelMixer::Options{}, block.canon(),
+                 block.scheme().describe(), block.memory().describe()};
   if constexpr (!no_channel_mixer) spec.mlp = block.channel_mixer().describe();
   return normalized(spec);
 }
@@ -117,6 +126,8 @@ typename M::Options options_for(const ModelSpec& spec) {
     Blocks::visit_options(i, options.block, [&](auto& own) {
       detail::adopt(own.mixer, block.mixer);
       detail::adopt(own.mlp, block.mlp);
+      detail::adopt(own.memory, block.memory);
+      if constexpr (std::same_as<decltype(own.residual), StreamOptions>) own.residual.streams = block.residual.streams;
       if constexpr (std::same_as<decltype(own.canon), CanonSettings>) own.canon = block.canon;
     });
   }

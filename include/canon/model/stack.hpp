@@ -1,7 +1,7 @@
 // Blocks on the caller's activations, with no embedding, final norm or head.
 #pragma once
 
-#include <canon/layers/context.hpp>
+#include <canon/layers/residuals/residual.hpp>
 #include <canon/model/schedule.hpp>
 #include <cmath>
 
@@ -13,7 +13,9 @@ struct StackOptions {
   Index layers = 1;
   BlockOptions block{};
   double norm_eps = 1e-5;
-  double init_deviation = 0;  ///< As in ModelOptions.
+  double init_deviation = 0;  ///< This and the next two are as in ModelOptions.
+  bool zero_centered_norms = false;
+  bool scale_output_init = false;
 };
 
 namespace detail {
@@ -22,21 +24,31 @@ namespace detail {
 class ModelBase {
  public:
   const Layout& layout() const { return layout_; }
-  Index width() const { return width_; }
-  Index layers() const { return layers_; }
+  Index width() const { return options_.width; }
+  Index layers() const { return options_.layers; }
 
  protected:
-  template <class BlockOptions>
-  explicit ModelBase(const StackOptions<BlockOptions>& options)
-      : width_(options.width), layers_(options.layers), norm_eps_(options.norm_eps),
-        init_deviation_(options.init_deviation) {
+  /// `vocab` is zero for a Stack.
+  ModelBase(const auto& options, Index vocab)
+      : options_{options.width,
+                 options.layers,
+                 {},
+                 options.norm_eps,
+                 options.init_deviation,
+                 options.zero_centered_norms,
+                 options.scale_output_init},
+        vocab_(vocab) {
     check();
   }
 
   [[gnu::noinline]] Scope root() {
-    Scope scope(layout_, width_);
-    scope.norm_eps = norm_eps_;
-    scope.init_deviation = init_deviation_;
+    Scope scope(layout_, width());
+    scope.layers = layers();
+    scope.vocab = vocab_;
+    scope.norm_eps = options_.norm_eps;
+    scope.init_deviation = options_.init_deviation;
+    scope.zero_centered_norms = options_.zero_centered_norms;
+    scope.scale_output_init = options_.scale_output_init;
     return scope;
   }
   [[gnu::noinline]] Scope layer_scope(Index layer) {
@@ -45,17 +57,22 @@ class ModelBase {
     return scope;
   }
 
+  [[gnu::noinline]] void check_streams(Index layer, Index streams) {
+    if (layer == 0) streams_ = streams;
+    require(streams == streams_, "layer ", layer, " has ", streams, " residual streams, but layer 0 has ", streams_);
+  }
+
  private:
   [[gnu::noinline]] void check() {
-    root().check_size("layers", layers_, max_repeats);
-    require(norm_eps_ >= 0 && std::isfinite(norm_eps_), "norm_eps is ", norm_eps_, ", but must be zero or more");
-    require(init_deviation_ >= 0 && std::isfinite(init_deviation_), "init_deviation is ", init_deviation_,
-            ", but must be zero or more");
+    root().check_size("layers", layers(), max_repeats);
+    for (const auto& [name, value] :
+         {std::pair{"norm_eps", options_.norm_eps}, {"init_deviation", options_.init_deviation}})
+      require(value >= 0 && std::isfinite(value), name, " is ", value, ", but must be zero or more");
   }
 
   Layout layout_;
-  Index width_, layers_;
-  double norm_eps_, init_deviation_;
+  StackOptions<std::tuple<>> options_;
+  Index vocab_, streams_ = 1;
 };
 
 }  // namespace detail
@@ -68,9 +85,7 @@ class Stack : public detail::ModelBase {
   using Options = StackOptions<typename detail::Blocks<S>::Options>;
   using BlockSchedule = S;
 
-  explicit Stack(const Options& options) : ModelBase(options) {
-    for (Index i = 0; i < layers(); ++i) blocks_.append(i, layer_scope(i), options.block);
-  }
+  explicit Stack(const Options& options) : Stack(options, 0) {}
 
   /// Calls f with the block of a layer.
   void visit(Index layer, const auto& f) const {
@@ -81,15 +96,38 @@ class Stack : public detail::ModelBase {
   /// Runs the blocks. Unless the context is training, `x` is overwritten.
   template <class T, class D>
   Tensor<T> operator()(Context<T, D>& ctx, Tensor<T> x) const {
-    using Scheme = typename detail::Blocks<S>::ResidualScheme;
-    x = Scheme::expand(ctx, x);
+    require(ctx.tokens != nullptr || !layout().has_tables(), "this model's memory needs tokens, not only activations");
+    blocks_.visit(0, [&](const auto& block) { x = block.scheme().expand(ctx, x); });
     for (Index i = 0; i < layers(); ++i) {
       blocks_.visit(i, [&](const auto& block) { x = block(ctx, x); });
+      if (ctx.observer != nullptr) show(ctx, i, x);
     }
-    return Scheme::collapse(ctx, x);
+    return collapse(ctx, x);
+  }
+
+ protected:
+  Stack(const auto& options, Index vocab) : ModelBase(options, vocab) {
+    for (Index i = 0; i < layers(); ++i) {
+      blocks_.append(i, layer_scope(i), options.block);
+      blocks_.visit(i, [&](const auto& block) { this->check_streams(i, detail::streams_of(block.scheme())); });
+    }
   }
 
  private:
+  template <class T, class D>
+  Tensor<T> collapse(Context<T, D>& ctx, Tensor<T> x) const {
+    blocks_.visit(layers() - 1, [&](const auto& block) { x = block.scheme().collapse(ctx, x); });
+    return x;
+  }
+
+  template <class T, class D>
+  void show(Context<T, D> ctx, Index layer, Tensor<T> x) const {
+    const Index mark = ctx.arena.used();
+    ctx.tape = nullptr;
+    ctx.observer->block_output(layer, collapse(ctx, x).view);
+    ctx.arena.rewind(mark);
+  }
+
   detail::Blocks<S> blocks_;
 };
 

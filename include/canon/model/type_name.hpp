@@ -38,9 +38,18 @@ inline std::string type_name(const CanonSettings& canon) {
               canon.bias ? ", canon::WithBias" : "", canon.frozen ? ", canon::Frozen" : "", ">");
 }
 
+inline std::string type_name(const ResidualSpec& residual) {
+  constexpr std::array schemes{"Residual", "GatedResidual", "ReZero", "NoSkip", "Mhc", "HyperConnections"};
+  const std::string scheme = join("canon::", schemes[static_cast<std::size_t>(residual.kind)]);
+  return residual.sandwich ? join("canon::Sandwich<", scheme, ">") : scheme;
+}
+
 inline std::string type_name(const BlockSpec& block) {
+  constexpr std::array memories{"", ", canon::Engram", ", canon::Bigram", ", canon::PleNgrammer"};
   return join("canon::Block<", type_name(block.mixer), ", ", type_name(block.mlp),
-              block.canon.sites == At::None ? "" : ", " + type_name(block.canon), ">");
+              block.canon.sites == At::None ? "" : ", " + type_name(block.canon),
+              block.residual == ResidualSpec{} ? "" : ", " + type_name(block.residual), memories[block.memory.index()],
+              ">");
 }
 
 }  // namespace detail

@@ -48,14 +48,11 @@ class DeviceLearner : public Learner {
     };
     for (Index i = 0; i < std::ssize(model_.layout().params()); ++i)
       add("weights", Param{i}, weights_.writable(Param{i}));
-    if (with_optimizer) trainer().optimizer().visit_state(add);
+    if (with_optimizer) trainer().visit_state(add);
     return tensors;
   }
 
-  void set_steps(Index steps) override {
-    trainer().set_steps(steps);
-    trainer().optimizer().set_steps(steps);
-  }
+  void set_steps(Index steps) override { trainer().set_steps(steps); }
 
   void save(const std::filesystem::path& directory) const override { save_(directory, weights_); }
 

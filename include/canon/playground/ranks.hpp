@@ -24,6 +24,7 @@ class Ranks final : public Peers {
 
   void sum(std::span<float> values) const override;
   void sum(std::span<double> values) const override;
+  std::vector<Token> gather(std::span<const Token> values) const override;
   /// Gives every process the bytes that the one ranked `from` has.
   void broadcast(std::string& bytes, Index from = 0) const;
 

@@ -1,9 +1,11 @@
 // AdamW with clipping by the global gradient norm.
 #pragma once
 
-#include <canon/core/gradients.hpp>
+#include <canon/layers/gradients.hpp>
 #include <canon/ops/adamw.hpp>
+#include <canon/train/table_rows.hpp>
 #include <cmath>
+#include <tuple>
 
 namespace canon {
 
@@ -14,7 +16,8 @@ struct AdamWOptions {
   double eps = 1e-8;
   double weight_decay = 0.03;
   double clip = 1;        ///< The largest gradient norm. Zero means no limit.
-  ParamFilter decayed{};  ///< Left out, all parameters are.
+  ParamFilter decayed{};  ///< Left out, all parameters are. Tables never are.
+  double table_rate = 5;  ///< Multiplies the rate for tables. Rows that a step did not read stay as they are.
 };
 
 template <class T, class Device = Cpu>
@@ -27,36 +30,56 @@ class AdamW {
     arguments_.expect(options.beta1 >= 0 && options.beta1 < 1 && options.beta2 >= 0 && options.beta2 < 1,
                       "the betas are ", options.beta1, " and ", options.beta2, ", but must be at least 0 and below 1");
     arguments_.expect(options.eps > 0, "eps is ", options.eps, ", but must be positive");
-    arguments_.expect(options.weight_decay >= 0 && options.clip >= 0, "weight_decay and clip cannot be negative");
-    for_trained([&](Param param) { weights.writable(param); });
+    arguments_.expect(options.weight_decay >= 0 && options.clip >= 0 && options.table_rate >= 0,
+                      "weight_decay, clip and table_rate cannot be negative");
+    detail::for_trained(mean_, [&](Param param) { weights.writable(param); });
   }
 
-  /// Takes one step and returns the gradient's norm before clipping. If that is not finite, nothing changes.
+  /// Takes one step and returns the norm of all the gradients, before clipping. If that is not finite, nothing changes.
   double step(const Gradients<T, Device>& gradients, double rate) {
     arguments_.expect(rate >= 0 && std::isfinite(rate), "the learning rate is ", rate, ", but must be zero or more");
-    detail::check_same_parameters(weights_->layout(), gradients.layout(), "gradients");
-    for_trained([&](Param param) {
-      arguments_.expect(static_cast<bool>(gradients[param]), "there is no gradient for ",
-                        weights_->layout()[param].slices[0].name);
-    });
+    detail::check_covers(arguments_, gradients, mean_);
     const Device& device = weights_->device();
-    const auto flat = [](auto view) { return decltype(view){view.data, 1, view.size()}; };
     scratch_.reset();
     auto* squared_norm = scratch_.take<double>(1);
-    device.run(op::SumOfSquares<T>{gradients.flat(), squared_norm}, scratch_);
-    for_trained([&](Param param) {
-      const bool decayed = !options_.decayed || options_.decayed(weights_->layout()[param]);
+    const auto update = [&](const Tensors& own, double own_rate, double decay) {
       device.run(
-          op::AdamWStep<T>{flat(weights_->writable(param)), flat(gradients[param]), flat(mean_[param]),
-                           flat(variance_[param]), squared_norm, options_.clip, rate, options_.beta1, options_.beta2,
-                           options_.eps, decayed ? options_.weight_decay : 0, steps_ + 1, flat(master_[param])},
+          op::AdamWStep<T>{own.weights, own.gradient, own.mean, own.variance, squared_norm, options_.clip, own_rate,
+                           options_.beta1, options_.beta2, options_.eps, decay, steps_ + 1, own.master},
           scratch_);
+    };
+
+    device.run(op::SumOfSquares<T>{gradients.flat(), squared_norm}, scratch_);
+    std::vector<std::tuple<Param, detail::TableRows<Device>, View<Sum>>> tables;
+    for (const auto& [param, touched] : gradients.touched()) {
+      const detail::TableRows rows(device, scratch_, std::span(touched));
+      const View<Sum> gradient = rows.gather(gradients[param]);
+      device.run(op::SumOfSquares<T>{gradient, squared_norm, true}, scratch_);
+      if (mean_[param]) tables.emplace_back(param, rows, gradient);
+    }
+
+    detail::for_trained(mean_, [&](Param param) {
+      const ParamEntry& entry = weights_->layout()[param];
+      if (entry.role == Role::Table) return;
+      update(tensors(param, detail::as_one_row(gradients[param]), [](auto all) { return detail::as_one_row(all); }),
+             rate, !options_.decayed || options_.decayed(entry) ? options_.weight_decay : 0);
     });
+    for (const auto& [param, rows, gradient] : tables) {
+      const Tensors own = tensors(param, gradient, [&chosen = rows](auto all) { return chosen.gather(all); });
+      update(own, rate * options_.table_rate, 0);
+      rows.scatter(own.weights, weights_->writable(param));
+      rows.scatter(own.mean, mean_[param]);
+      rows.scatter(own.variance, variance_[param]);
+      rows.scatter(own.master, master_[param]);
+    }
+
     double host = 0;
     device.download(View<double>{&host, 1, 1}, View<const double>{squared_norm, 1, 1});
     if (std::isfinite(host)) ++steps_;
     return std::sqrt(host);
   }
+
+  const AdamWOptions& options() const { return options_; }
 
   /// The steps that have changed the weights. This and the tensors of visit_state are all that resuming needs.
   Index steps() const { return steps_; }
@@ -64,7 +87,7 @@ class AdamW {
 
   /// Calls f(kind, param, view) for each tensor that it keeps in device memory.
   void visit_state(const auto& f) {
-    for_trained([&](Param param) {
+    detail::for_trained(mean_, [&](Param param) {
       f("mean", param, mean_[param]);
       f("variance", param, variance_[param]);
       if (master_[param]) f("master", param, master_[param]);
@@ -72,10 +95,17 @@ class AdamW {
   }
 
  private:
-  void for_trained(const auto& f) const {
-    for (Index i = 0; i < std::ssize(weights_->layout().params()); ++i) {
-      if (mean_[Param{i}]) f(Param{i});
-    }
+  using Sum = Accum<T>;
+
+  /// What one update works on, each as one row.
+  struct Tensors {
+    View<T> weights;
+    View<Sum> gradient, mean, variance, master;
+  };
+
+  Tensors tensors(Param param, View<Sum> gradient, const auto& part) const {
+    return {part(weights_->writable(param)), gradient, part(mean_[param]), part(variance_[param]),
+            part(master_[param])};
   }
 
   detail::Arguments arguments_{"AdamW"};

@@ -15,7 +15,7 @@ namespace canon {
 
 struct Loss {
   double cross_entropy = 0;  ///< The mean over the targets, in nats.
-  double auxiliary = 0;      ///< What layers add in training, such as the experts' load balancing.
+  double auxiliary = 0;      ///< What training adds, such as the experts' load balancing and the z-loss.
   Index targets = 0;
 
   double total() const { return cross_entropy + auxiliary; }
@@ -32,6 +32,8 @@ struct BackpropOptions {
   /// is the same to rounding, and the activations are those of one group. Zero means 512 for each thread of a CPU, and
   /// no limit on a GPU. A model with an auxiliary loss takes the whole batch, since that loss depends on it.
   Index group_tokens = 0;
+  /// Adds this times the mean squared log-sum-exp of the targets' logits to the auxiliary loss. 1e-4 is usual.
+  double z_loss = 0;
 };
 
 /// Holds the tape and the activations of one pass. The model and weights must outlive it.
@@ -41,11 +43,12 @@ class Backprop {
   using Ref = std::type_identity_t<ModelRef<T, Device>>;
 
   Backprop(Ref model, const Parameters<T, Device>& weights, const BackpropOptions& options = {})
-      : model_(model), weights_(&weights), auxiliary_weight_(options.auxiliary_loss ? 1 : 0),
+      : model_(model), weights_(&weights), auxiliary_weight_(options.auxiliary_loss ? 1 : 0), z_loss_(options.z_loss),
         recompute_(options.recompute), group_tokens_(group_tokens(options.group_tokens)),
         arena_(std::make_unique<Arena>(detail::arena_on(options.workspace, Device::allocate, 0, "the workspace"))),
         tape_(weights.device(), *arena_) {
     detail::check_same_parameters(model.layout(), weights.layout(), "weights");
+    arguments_.expect(z_loss_ >= 0 && std::isfinite(z_loss_), "z_loss is ", z_loss_, ", but must be zero or more");
   }
   Backprop(Ref, const Parameters<T, Device>&&, const BackpropOptions& = {}) = delete;
 
@@ -131,7 +134,7 @@ class Backprop {
                       " tokens");
     ends.check(batch.tokens, "token");
     ends.check(batch.targets, "target", no_target);
-    const Index targets = rows - std::count(batch.targets.begin(), batch.targets.end(), no_target);
+    const Index targets = batch.target_count();
     arguments_.expect(targets > 0, "the batch has no targets");
     detail::check_offsets(arguments_, {batch.offsets}, rows);
 
@@ -157,7 +160,8 @@ class Backprop {
     View<T> dlogits;  // As a conditional inside the braces below, this crashes nvcc 13.
     if (ctx.training()) dlogits = tape_.overwrite(logits);
     ctx.run(op::CrossEntropy<T>{logits.view, upload(batch.targets), weight / static_cast<double>(loss.targets),
-                                losses_.data, dlogits});
+                                losses_.data, dlogits, ctx.training() ? z_loss_ * auxiliary_weight_ : 0,
+                                ctx.auxiliary_loss});
     if (gradients != nullptr) tape_.backward(*gradients);
     const auto [cross_entropy, auxiliary] = losses();
     loss.cross_entropy += cross_entropy / weight;
@@ -167,7 +171,7 @@ class Backprop {
   detail::Arguments arguments_{"Backprop"};
   ModelRef<T, Device> model_;
   const Parameters<T, Device>* weights_;
-  double auxiliary_weight_;
+  double auxiliary_weight_, z_loss_;
   bool recompute_;
   Index group_tokens_;
   // The tape refers to these two, so they stay where they are when this object moves.

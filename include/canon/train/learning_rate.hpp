@@ -1,6 +1,7 @@
 // Learning-rate schedules.
 #pragma once
 
+#include <algorithm>
 #include <canon/core/error.hpp>
 #include <canon/core/scalar.hpp>
 #include <cmath>
@@ -10,13 +11,18 @@ namespace canon {
 
 /// Rises in a line from zero to `peak`, then falls to `floor` times that at step `steps`, and stays there.
 struct LearningRate {
-  enum class Decay : std::uint8_t { Cosine, Linear };
+  enum class Decay : std::uint8_t {
+    Cosine,
+    Linear,
+    Wsd,  ///< Warm-up, stable, decay: the peak holds until the last `decay_steps`, which fall along a cosine.
+  };
 
   double peak = 1e-3;
   Index warmup = 0;
   Index steps = 0;  ///< Zero means that the rate stays at its peak.
   double floor = 0.1;
   Decay decay = Decay::Cosine;
+  Index decay_steps = 0;  ///< For Wsd. Zero means 15% of the steps, or all after the warm-up if those are fewer.
 
   /// Steps count from 0.
   double operator()(Index step) const {
@@ -24,11 +30,16 @@ struct LearningRate {
     require(warmup >= 0 && (steps == 0 || steps >= warmup), "a warm-up of ", warmup, " does not fit in ", steps,
             " steps");
     require(floor >= 0 && floor <= 1, "the learning rate's floor is ", floor, ", but must be from 0 to 1");
+    require(decay_steps == 0 || decay == Decay::Wsd, "decay_steps is only for the WSD schedule");
+    require(decay_steps == 0 || (decay_steps > 0 && decay_steps <= steps - warmup), "a decay of ", decay_steps,
+            " steps does not fit after a warm-up of ", warmup, " in ", steps, " steps");
     if (step < warmup) return peak * static_cast<double>(step) / static_cast<double>(warmup);
-    if (steps == 0) return peak;
+    const Index start =
+        decay == Decay::Wsd ? std::max(warmup, steps - detail::or_default(decay_steps, steps * 3 / 20)) : warmup;
+    if (steps == 0 || step < start) return peak;
     if (step >= steps) return peak * floor;
-    const double done = static_cast<double>(step - warmup) / static_cast<double>(steps - warmup);
-    const double left = decay == Decay::Cosine ? (1 + std::cos(std::numbers::pi * done)) / 2 : 1 - done;
+    const double done = static_cast<double>(step - start) / static_cast<double>(steps - start);
+    const double left = decay == Decay::Linear ? 1 - done : (1 + std::cos(std::numbers::pi * done)) / 2;
     return peak * (floor + (1 - floor) * left);
   }
 };

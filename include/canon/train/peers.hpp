@@ -3,6 +3,7 @@
 
 #include <canon/core/scalar.hpp>
 #include <span>
+#include <vector>
 
 namespace canon {
 
@@ -13,6 +14,8 @@ class Peers {
   /// Replaces each value, in host memory, with its sum over the processes.
   virtual void sum(std::span<float> values) const = 0;
   virtual void sum(std::span<double> values) const = 0;
+  /// Every process's list, end to end. They may differ in length.
+  virtual std::vector<Token> gather(std::span<const Token> values) const = 0;
 };
 
 }  // namespace canon

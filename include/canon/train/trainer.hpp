@@ -1,10 +1,12 @@
-// A training step: forward, backward and AdamW on a schedule.
+// A training step: forward, backward and the optimisers on a schedule.
 #pragma once
 
 #include <canon/train/adamw.hpp>
 #include <canon/train/backprop.hpp>
 #include <canon/train/learning_rate.hpp>
+#include <canon/train/muon.hpp>
 #include <canon/train/peers.hpp>
+#include <optional>
 
 namespace canon {
 
@@ -14,6 +16,8 @@ struct TrainerOptions {
   ParamFilter trained{};  ///< Left out, all that are not frozen. `canon_only` fine-tunes the taps alone.
   BackpropOptions backprop{};
   const Peers* peers = nullptr;  ///< They must start from the same weights. Each step then covers all their batches.
+  /// Takes the hidden matrices over from AdamW. Its rate follows the same schedule, and AdamW's clip covers both.
+  std::optional<MuonOptions> muon{};
 };
 
 struct StepReport {
@@ -29,8 +33,9 @@ class Trainer {
   Trainer(std::type_identity_t<ModelRef<T, Device>> model, Parameters<T, Device>& weights,
           const TrainerOptions& options = {})
       : rate_(options.rate), peers_(options.peers), backprop_(model, weights, options.backprop),
-        gradients_(weights, options.trained), optimizer_(weights, options.adamw, options.trained) {
-    require(gradients_.flat().cols > 0, "Trainer: no parameter is left to train");
+        gradients_(weights, options.trained), optimizer_(weights, options.adamw, left_to_adamw(options)) {
+    require(gradients_.flat().cols > 0 || !gradients_.touched().empty(), "Trainer: no parameter is left to train");
+    if (options.muon) muon_.emplace(weights, *options.muon, options.trained);
   }
 
   StepReport step(const Batch& batch) { return step(std::span(&batch, 1)); }
@@ -39,13 +44,13 @@ class Trainer {
   StepReport step(std::span<const Batch> batches) {
     const double rate = rate_(steps_);
     double targets = 0;
-    for (const Batch& batch : batches) targets += targets_in(batch);
+    for (const Batch& batch : batches) targets += static_cast<double>(batch.target_count());
     if (peers_ != nullptr) peers_->sum(std::span(&targets, 1));
     require(targets > 0, "Trainer: the batch has no targets");
     gradients_.zero();
     std::array<double, 2> losses{};
     for (const Batch& batch : batches) {
-      const double share = targets_in(batch) / targets;
+      const double share = static_cast<double>(batch.target_count()) / targets;
       if (share == 0) continue;
       const Loss loss = backprop_.backward(batch, gradients_, share);
       losses[0] += share * loss.cross_entropy;
@@ -56,34 +61,65 @@ class Trainer {
       sum_gradients();
     }
     const double norm = optimizer_.step(gradients_, rate);
+    if (muon_ && std::isfinite(norm)) step_muon(*muon_, norm);
     ++steps_;
     return {{losses[0], losses[1], static_cast<Index>(targets)}, norm, rate};
   }
 
   Loss evaluate(const Batch& batch) { return backprop_.evaluate(batch); }
   Index steps() const { return steps_; }
-  /// Moves the schedule, for resuming. The optimiser has its own state and its own count.
-  void set_steps(Index steps) { steps_ = steps; }
+  /// For resuming: goes on as if so many steps had been taken.
+  void set_steps(Index steps) {
+    steps_ = steps;
+    optimizer_.set_steps(steps);
+  }
+  /// Calls f(kind, param, view) for each tensor that the optimisers keep in device memory.
+  void visit_state(const auto& f) {
+    optimizer_.visit_state(f);
+    if (muon_) muon_->visit_state(f);
+  }
+  /// AdamW does not count a step whose gradient was not finite.
   AdamW<T, Device>& optimizer() { return optimizer_; }
   /// The most memory that the activations of a step have taken.
   Index peak_bytes() const { return backprop_.peak_bytes(); }
 
  private:
-  static double targets_in(const Batch& batch) {
-    return static_cast<double>(std::ssize(batch.targets) - std::ranges::count(batch.targets, no_target));
+  static ParamFilter left_to_adamw(const TrainerOptions& options) {
+    return [trained = options.trained, has_muon = options.muon.has_value()](const ParamEntry& entry) {
+      return (!trained || trained(entry)) && !(has_muon && hidden_matrices(entry));
+    };
+  }
+
+  void step_muon(Muon<T, Device>& muon, double norm) {
+    LearningRate schedule = rate_;
+    schedule.peak = muon.options().rate;
+    const double clip = optimizer_.options().clip;
+    muon.step(gradients_, schedule(steps_), clip > 0 && norm > clip ? clip / norm : 1);
+  }
+
+  /// Of a table, only the rows that some process touched.
+  void sum_gradients() {
+    sum(gradients_.flat());
+    for (const auto& [table, own] : gradients_.touched()) gradients_.touch(table, peers_->gather(own));
+    for (const auto& [table, all] : gradients_.touched()) {
+      scratch_.reset();
+      const detail::TableRows rows(gradients_.device(), scratch_, std::span(all));
+      const View<Accum<T>> copy = rows.gather(gradients_[table]);
+      sum(copy);
+      rows.scatter(copy, gradients_[table]);
+    }
   }
 
   /// By way of the host, so that the peers need no access to a card's memory.
-  void sum_gradients() {
-    const View<Accum<T>> flat = gradients_.flat();
+  void sum(View<Accum<T>> row) {
     if constexpr (std::same_as<Device, Cpu>) {
-      peers_->sum(std::span(flat.data, flat.cols));
+      peers_->sum(std::span(row.data, row.cols));
     } else {
-      host_gradients_.resize(flat.cols);
-      const View<Accum<T>> host{host_gradients_.data(), 1, flat.cols};
-      gradients_.device().download(host, flat);
+      host_gradients_.resize(row.cols);
+      const View<Accum<T>> host{host_gradients_.data(), 1, row.cols};
+      gradients_.device().download(host, row);
       peers_->sum(host_gradients_);
-      gradients_.device().upload(flat, host);
+      gradients_.device().upload(row, host);
     }
   }
 
@@ -92,6 +128,8 @@ class Trainer {
   Backprop<T, Device> backprop_;
   Gradients<T, Device> gradients_;
   AdamW<T, Device> optimizer_;
+  std::optional<Muon<T, Device>> muon_;
+  Arena scratch_{Device::allocate};
   std::vector<Accum<T>> host_gradients_;
   Index steps_ = 0;
 };

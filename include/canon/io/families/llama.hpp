@@ -76,7 +76,7 @@ inline Described read_llama(const Fields& config) {
   ModelSpec spec = read_common(config, {32000, 4096, 32, "rms_norm_eps", 1e-6});
   AttentionSpec attention = read_attention(config, spec.width, 0, 1e4);
   attention.bias = config.flag("attention_bias", false);
-  attention.qk_norm = config.flag("qk_norm", false);
+  attention.qk_norm = config.flag("qk_norm", false) ? QkNorm::Whole : QkNorm::None;
   const Index width =
       config.size_or("intermediate_size", config.json().contains("intermediate_size") ? 8 * spec.width / 3 : 11008);
   spec.block[0] = {attention, MlpSpec{read_gated_form(config), {width, config.flag("mlp_bias", false)}},
@@ -119,7 +119,7 @@ inline Json write_family(const ModelSpec& spec, const AttentionSpec& attention) 
   const auto* rope = std::get_if<RopeOptions>(&attention.position);
   const auto* experts = std::get_if<ExpertsSpec>(&block.mlp);
   const auto* mlp = std::get_if<MlpSpec>(&block.mlp);
-  const bool stock = block.canon.sites == At::None && !attention.qk_norm && rope != nullptr &&
+  const bool stock = block.canon.sites == At::None && attention.qk_norm == QkNorm::None && rope != nullptr &&
                      rope->channels == attention.head_dim && rope->pairs == RopePairs::Halves;
   Json config = experts != nullptr ? write_common(spec, "mixtral", "MixtralForCausalLM", "rms_norm_eps")
                 : stock            ? write_common(spec, "llama", "LlamaForCausalLM", "rms_norm_eps")
@@ -146,7 +146,7 @@ inline Json write_family(const ModelSpec& spec, const AttentionSpec& attention) 
                  {"mlp_bias", mlp != nullptr && mlp->options.bias}});
   if (stock) return config;
   write_canon(config, block.canon);
-  config.update({{"qk_norm", attention.qk_norm},
+  config.update({{"qk_norm", attention.qk_norm != QkNorm::None},
                  {"rope_dim", rope != nullptr ? rope->channels : 0},
                  {"rope_version", rope != nullptr && rope->pairs == RopePairs::Adjacent ? "lingua" : "huggingface"}});
   return config;

@@ -57,10 +57,29 @@ void for_fields(auto& f, CanonSettings& o) {
   f("sites", o.sites), f("taps", o.taps), f("residual", o.residual), f("silu", o.silu), f("bias", o.bias),
       f("frozen", o.frozen);
 }
-void for_fields(auto& f, BlockSpec& o) { f("mixer", o.mixer), f("mlp", o.mlp), f("canon", o.canon); }
+void for_fields(auto& f, ResidualSpec& o) { f("type", o.kind), f("sandwich", o.sandwich), f("streams", o.streams); }
+void for_memory_fields(auto& f, auto& o) {
+  f("layers", o.layers), f("rows", o.rows), f("row_width", o.row_width), f("context_tokens", o.context_tokens);
+  f("context_reset", o.context_reset), f("rejecting", o.rejecting);
+}
+void for_fields(auto& f, EngramOptions& o) {
+  for_memory_fields(f, o);
+  f("order", o.order), f("heads", o.heads), f("padding", o.padding), f("seed", o.seed);
+}
+template <bool Gated>
+void for_fields(auto& f, BasicBigramOptions<Gated>& o) {
+  for_memory_fields(f, o);
+  f("first_token", o.first_token), f("symbols", o.symbols), f("multiplier", o.multiplier),
+      f("skips_zero", o.skips_zero);
+}
+void for_fields(auto& f, BlockSpec& o) {
+  f("mixer", o.mixer), f("mlp", o.mlp), f("canon", o.canon), f("residual", o.residual), f("memory", o.memory);
+}
 void for_fields(auto& f, ModelSpec& o) {
   f("vocab", o.vocab), f("width", o.width), f("layers", o.layers), f("tied", o.tied), f("norm_eps", o.norm_eps);
   f("init_deviation", o.init_deviation), f("padding_token", o.padding_token), f("blocks", o.block);
+  f("zero_centered_norms", o.zero_centered_norms), f("scale_output_init", o.scale_output_init);
+  f("scale_embedding", o.scale_embedding);
 }
 template <class Empty>
   requires std::is_empty_v<Empty>
@@ -72,6 +91,11 @@ constexpr auto stored_names(const Activation&) { return std::array{"silu", "gelu
 constexpr auto stored_names(const At&) {
   return std::array{"", "A", "B", "AB", "C", "AC", "BC", "ABC", "D", "AD", "BD", "ABD", "CD", "ACD", "BCD", "ABCD"};
 }
+constexpr auto stored_names(const QkNorm&) { return std::array{"none", "whole", "per_head"}; }
+constexpr auto stored_names(const ResidualSpec::Kind&) {
+  return std::array{"plain", "gated", "rezero", "none", "mhc", "hyper"};
+}
+constexpr auto stored_names(const MemorySpec&) { return std::array{"none", "engram", "bigram", "ple_ngrammer"}; }
 constexpr auto stored_names(const PositionSpec&) { return std::array{"rope", "nope", "alibi", "hard_alibi"}; }
 constexpr auto stored_names(const TokenMixerSpec&) {
   return std::array{"attention", "gla", "gated_delta_net", "mamba2", "mamba1"};
@@ -90,7 +114,7 @@ struct FieldWriter {
   static Json json(Value& value) {
     if constexpr (std::floating_point<Value>) {
       return json_number(value);
-    } else if constexpr (std::integral<Value>) {
+    } else if constexpr (std::integral<Value> || std::same_as<Value, std::vector<Index>>) {
       return value;
     } else if constexpr (std::is_enum_v<Value>) {
       return stored_names(value)[static_cast<std::size_t>(value)];
@@ -132,6 +156,9 @@ struct FieldReader {
     } else if (fields.has(key)) {
       FieldReader{fields.object(key)}.read(value);
     }
+  }
+  void operator()(const char* key, std::vector<Index>& list) const {
+    if (fields.has(key)) list = fields.integers(key, 0, max_repeats);
   }
   void operator()(const char* key, std::vector<BlockSpec>& blocks) const {
     for (const Fields& block : fields.objects(key)) FieldReader{block}.read(blocks.emplace_back());

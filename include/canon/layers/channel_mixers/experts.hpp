@@ -53,9 +53,9 @@ class AnyExperts {
     for (Index e = 0; e < options.count; ++e) {
       const std::string prefix = join("experts.", e, ".");
       for (const Slice& slice : spec.form.inputs(prefix, options.width)) up.push_back(slice);
-      down.push_back({prefix + "down_proj", scope.width});
+      down.push_back({prefix + "down_proj", scope.width, scope.output_init(options.width)});
     }
-    router_ = Linear(scope, "router", options.count, scope.width, false, Init::normal(0.02));
+    router_ = Linear::readout(scope, "router", options.count, scope.width, Init::normal(0.02));
     up_ = Linear(scope, up, scope.width).weight();
     down_ = Linear(scope, down, options.width).weight();
     const auto idle = static_cast<double>(options.count - options.top_k);

@@ -60,7 +60,7 @@ class AnyMlp {
     const Index width = spec_.options.width =
         scope.check_size("width", or_default(spec.options.width, spec.form.default_width(scope)));
     up_ = Linear(scope, spec.form.inputs("", width), scope.width, spec.options.bias);
-    down_ = Linear(scope, "down_proj", scope.width, width, spec.options.bias);
+    down_ = Linear(scope, "down_proj", scope.width, width, spec.options.bias, scope.output_init(width));
   }
 
   Index site_width() const { return (spec_.form.gated ? 2 : 1) * spec_.options.width; }

@@ -7,6 +7,13 @@
 
 namespace canon {
 
+/// An RMS norm for q and another for k, before Canon-B.
+enum class QkNorm : std::uint8_t {
+  None,
+  Whole,    ///< Over all heads together, as in the released Llama-Canon models.
+  PerHead,  ///< Over each head, with a gain that the heads share.
+};
+
 template <class PositionOptions>
 struct AttentionOptions {
   Index heads = 0;     ///< Zero means as many as cover the width.
@@ -14,7 +21,7 @@ struct AttentionOptions {
   Index head_dim = 0;  ///< Zero means width / heads, or at most 64 if `heads` is zero too.
   Index window = 0;    ///< How many tokens a query sees, itself included. Zero means all.
   bool bias = false;
-  bool qk_norm = false;  ///< An RMS norm over all of q, and one over all of k, before Canon-B.
+  QkNorm qk_norm = QkNorm::None;
   PositionOptions position{};
 
   bool operator==(const AttentionOptions&) const = default;
@@ -62,12 +69,16 @@ class Attention {
         heads_(detail::resolve_heads(scope, scope.width, Heads{options.heads, options.kv_heads, options.head_dim})),
         position_(scope, heads_, options.position), cache_(scope, heads_, options.window),
         in_(scope, {{"q_proj", q_width()}, {"k_proj", kv_width()}, {"v_proj", kv_width()}}, scope.width, options.bias),
-        out_(scope, "o_proj", scope.width, q_width(), options.bias) {
+        out_(scope, "o_proj", scope.width, q_width(), options.bias, scope.output_init(q_width())) {
     scope.expect(options.window >= 0 && options.window < Index{1} << 48, "window is ", options.window,
                  ", but must be a number of tokens, or 0 for all");
-    if (options.qk_norm) {
-      q_norm_ = RmsNorm(scope, "q_norm", q_width());
-      k_norm_ = RmsNorm(scope, "k_norm", kv_width());
+    if (options.qk_norm != QkNorm::None) {
+      const auto norm = [&](const char* name, Index heads) {
+        const Index groups = options.qk_norm == QkNorm::PerHead ? heads : 1;
+        return RmsNorm(scope, name, heads * heads_.size / groups, groups);
+      };
+      q_norm_ = norm("q_norm", heads_.count);
+      k_norm_ = norm("k_norm", heads_.kv_count);
     }
     scope.count({.flops_per_key = static_cast<double>(4 * q_width()), .window = options.window});
   }

@@ -134,7 +134,8 @@ class QkvInput {
 class GatedOutput {
  public:
   GatedOutput(const Scope& scope, Index heads, Index size, bool gated, Index rank)
-      : norm_(scope, "o_norm", size, heads), out_(scope, "o_proj", scope.width, heads * size) {
+      : norm_(scope, "o_norm", size, heads),
+        out_(scope, "o_proj", scope.width, heads * size, false, scope.output_init(heads * size)) {
     if (!gated) return;
     if (rank == 0) {
       gate_ = Linear(scope, "g_proj", heads * size, scope.width);

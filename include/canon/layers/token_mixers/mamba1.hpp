@@ -39,7 +39,7 @@ class Mamba1 {
     step_bias_ = scope.vector("dt_proj.bias", inner, Init::step_size());
     a_log_ = scope.param(Role::PerChannel, "A_log", inner, size, Init::log_of_row());
     skip_ = scope.vector("D", inner, Init::constant(1));
-    out_ = Linear(scope, "out_proj", scope.width, inner, options.bias);
+    out_ = Linear(scope, "out_proj", scope.width, inner, options.bias, scope.output_init(inner));
     state_ = scope.recurrent_state(size, inner);
     scope.count({.flops = static_cast<double>(6 * size * inner)});
   }

@@ -35,7 +35,8 @@ class Mamba2 {
         step_bias_(scope.vector("dt_bias", options_.heads, Init::step_size())),
         skip_(scope.vector("D", options_.heads, Init::constant(1))),
         scan_(scope, {.heads = options_.heads, .key_dim = options_.state_size, .value_dim = options_.head_dim}),
-        norm_(scope, "norm", inner()), out_(scope, "out_proj", scope.width, inner(), options.bias) {
+        norm_(scope, "norm", inner()),
+        out_(scope, "out_proj", scope.width, inner(), options.bias, scope.output_init(inner())) {
     if (!options.conv) return;
     conv_ = ShortConv(scope, {{"conv1d", conv_width()}}, options.conv_taps, Init::fan_in(options.conv_taps),
                       options.conv_bias);

@@ -1,0 +1,100 @@
+// How a sublayer's output joins a single stream. Each sublayer has its own instance of a residual policy.
+#pragma once
+
+#include <canon/layers/linear.hpp>
+#include <canon/layers/policy.hpp>
+
+namespace canon {
+
+/// The library's residual schemes as plain data.
+struct ResidualSpec {
+  enum class Kind : std::uint8_t { Plain, Gated, ReZero, None, Mhc, Hyper };
+
+  Kind kind = Kind::Plain;
+  bool sandwich = false;
+  Index streams = 4;  ///< Only Mhc and Hyper have more than one.
+
+  bool operator==(const ResidualSpec&) const = default;
+};
+
+namespace detail {
+
+template <ResidualSpec::Kind Which>
+struct OneStream {
+  using Slot = ResidualSlot;
+  struct Options {};
+
+  /// Called before the first block and after the last, for schemes that carry several streams.
+  static auto expand(auto&, auto x) { return x; }
+  static auto collapse(auto&, auto x) { return x; }
+
+  static ResidualSpec describe() { return {Which}; }
+};
+
+template <ResidualSpec::Kind Which, op::Factor How>
+class ScaledResidual : public OneStream<Which> {
+ public:
+  ScaledResidual(const Scope& scope, typename OneStream<Which>::Options)
+      : scale_(scope.vector("residual.scale", 1, Init::constant(0))) {}
+
+  auto operator()(auto& ctx, auto x, const auto& branch) const {
+    return add(ctx, x, scale_heads(ctx, branch(x), scale_, How));
+  }
+
+ private:
+  Param scale_;
+};
+
+inline RmsNorm sandwich_norm(const Scope& scope) { return {scope, "residual.norm", scope.width}; }
+
+/// How many streams lie side by side between the blocks.
+template <class Scheme>
+Index streams_of(const Scheme& scheme) {
+  if constexpr (requires { scheme.streams(); }) return scheme.streams();
+  return 1;
+}
+
+}  // namespace detail
+
+/// x + branch(x)
+struct Residual : detail::OneStream<ResidualSpec::Kind::Plain> {
+  Residual(const Scope&, Options) {}
+  auto operator()(auto& ctx, auto x, const auto& branch) const { return detail::add_branch(ctx, x, branch(x)); }
+};
+
+/// x + σ(g) · branch(x), with a scalar g that starts at 0.
+using GatedResidual = detail::ScaledResidual<ResidualSpec::Kind::Gated, op::Factor::Sigmoid>;
+
+/// x + α · branch(x), with a scalar α that starts at 0.
+using ReZero = detail::ScaledResidual<ResidualSpec::Kind::ReZero, op::Factor::Plain>;
+
+/// branch(x) alone.
+struct NoSkip : detail::OneStream<ResidualSpec::Kind::None> {
+  NoSkip(const Scope&, Options) {}
+  auto operator()(auto&, auto x, const auto& branch) const { return branch(x); }
+};
+
+/// Another scheme, with a second norm at the end of the branch.
+template <Fills<ResidualSlot> Scheme = Residual>
+class Sandwich : public Scheme {
+ public:
+  Sandwich(const Scope& scope, const typename Scheme::Options& options)
+      : Scheme(scope, options), norm_(detail::sandwich_norm(scope)) {}
+
+  ResidualSpec describe() const
+    requires requires(const Scheme& inner) { inner.describe(); }
+  {
+    ResidualSpec spec = Scheme::describe();
+    spec.sandwich = true;
+    return spec;
+  }
+
+  auto operator()(auto& ctx, auto x, const auto& branch) const {
+    return Scheme::operator()(ctx, x, [&](auto input) { return norm_(ctx, branch(input)); });
+  }
+
+ private:
+  RmsNorm norm_;
+};
+
+}  // namespace canon
