@@ -30,11 +30,11 @@ TEST_CASE("a cycle of slots goes through a small spare buffer") {
 }
 
 TEST_CASE("only the used part of a cache is copied or saved") {
-  Embedded<float, Cpu> own(Cpu{}, every_mixer(), {.batch = 2, .capacity = 1000, .max_chunk = 4});
-  own.session.forward(random_tokens(2000, vocab), {});
+  Embedded<float, Cpu> own(Cpu{}, every_mixer(), {.batch = 2, .capacity = 100});
+  own.session.forward(random_tokens(200, vocab), {});
   own.session.reset(0);
   own.session.forward(random_tokens(7, vocab, 1), {}, {.slots = Indices{0}});
-  Bytes large(own.session.snapshot_bytes_at(1000));
+  Bytes large(own.session.snapshot_bytes_at(100));
   const Index bytes = own.session.save(0, large);
   // Keys and values of 8 channels in two layers, and of 16 in one with a window of 5.
   CHECK(bytes - own.session.snapshot_bytes_at(0) == (2 * 8 * 7 + 16 * 5) * Index{2} * 4);

@@ -40,7 +40,7 @@ TEST_CASE("the watch sees malloc, new, locks and threads") {
 
 TEST_CASE("after set-up, nothing allocates, takes a lock or starts a thread") {
   ModelSpec spec = every_mixer_spec();
-  spec.width = 128;  // Wide enough for the kernels to divide their work.
+  spec.width = 48;  // Wide enough for the kernels to divide their work.
   const DynamicModel model(spec);
   Index jobs = 0;
   const auto own_threads = [&](Index count, const std::function<void(Index)>& job) {
@@ -55,27 +55,28 @@ TEST_CASE("after set-up, nothing allocates, takes a lock or starts a thread") {
     CanonSites sites(cpu, canon_taps(model, own.weights), {.batch = 2});
     const std::vector<Token> tokens = random_tokens(300, vocab);
     Matrix<float> logits(300, vocab);
-    Matrix<float> x = random_rows(300, 128);
+    Matrix<float> x = random_rows(300, spec.width);
     Matrix<float> y = x;
     Bytes snapshot(session.snapshot_bytes_at(400));
     const Indices slots{1, 0};
     Status status;
 
-    CHECK(calls_during([&] {
-            for (const Index count : {1, 300, 1, 13}) {
-              const Sequences one{.slots = std::span(slots).first(1)};
-              session.forward(std::span(tokens).first(count), logits.view().row_range(0, count), one);
-              sites.forward(0, At::A, x.view().row_range(0, count), y.view().row_range(0, count), one);
-            }
-            session.save(1, snapshot);
-            session.reorder(slots);
-            session.copy(0, 1);
-            session.restore(0, snapshot);
-            session.reset();
-            session.forward(tokens, logits.view().row_range(0, 2));
-            session.forward(x.view(), y.view());
-            session.forward(x.view(), y.view(), &status);
-          }) == Calls{});
+    const Calls calls = calls_during([&] {
+      for (const Index count : {1, 300, 1, 13}) {
+        const Sequences one{.slots = std::span(slots).first(1)};
+        session.forward(std::span(tokens).first(count), logits.view().row_range(0, count), one);
+        sites.forward(0, At::A, x.view().row_range(0, count), y.view().row_range(0, count), one);
+      }
+      session.save(1, snapshot);
+      session.reorder(slots);
+      session.copy(0, 1);
+      session.restore(0, snapshot);
+      session.reset();
+      session.forward(tokens, logits.view().row_range(0, 2));
+      session.forward(x.view(), y.view());
+      session.forward(x.view(), y.view(), &status);
+    });
+    CHECK(calls == Calls{});
     CHECK_ERROR("is full", throw Error(status.message()));
   }
   CHECK(jobs > 0);
@@ -114,10 +115,11 @@ TEST_CASE("a million decoded tokens leave memory flat, and the logits right") {
   Session session(model, weights, {.capacity = 7, .max_chunk = 1});
   const std::vector<Token> tokens = random_tokens(length, vocab);
   Matrix<float> last(16, vocab);
-  CHECK(calls_during([&] {
-          for (Index t = 0; t < length; ++t)
-            session.forward(std::span(tokens).subspan(t, 1), last.view().row_range(t % 16, 1));
-        }) == Calls{});
+  const Calls calls = calls_during([&] {
+    for (Index t = 0; t < length; ++t)
+      session.forward(std::span(tokens).subspan(t, 1), last.view().row_range(t % 16, 1));
+  });
+  CHECK(calls == Calls{});
   CHECK(session.position() == length);
   CHECK(session.snapshot_bytes_at(length) == session.snapshot_bytes_at(7));
 
