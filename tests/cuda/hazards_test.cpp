@@ -53,11 +53,13 @@ TEST_CASE("an engine's slots follow their tokens") {
   Engine engine(test_device(), every_mixer());
   engine.follow_script();
   engine.wander(25);
+  check_memories_and_schemes(test_device(), 10);
 }
 
 TEST_CASE("slots of 16-bit and 32-bit state move byte for byte") {
   if (no_card()) return;
   check_moves_are_exact<Bf16>(test_device(), every_mixer());
+  check_moves_are_exact<Bf16>(test_device(), DynamicModel(every_memory_spec()));
 }
 
 TEST_CASE("a snapshot goes from one back end to the other") {
@@ -83,6 +85,11 @@ TEST_CASE("a refused call changes no byte of the state") {
 TEST_CASE("NaN in padding or in an old state stays out") {
   if (no_card()) return;
   check_nan_stays_out(test_device());
+}
+
+TEST_CASE("unchecked tokens harm no other sequence") {
+  if (no_card()) return;
+  check_unchecked_tokens(test_device());
 }
 
 TEST_CASE("every mixer is causal, and stays within exact, strided and shared buffers") {

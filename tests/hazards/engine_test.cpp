@@ -14,7 +14,15 @@ TEST_CASE("an engine's slots follow their tokens through any operations") {
   engine.wander(150);
 }
 
-TEST_CASE("slots move byte for byte") { check_moves_are_exact<float>(Cpu{}, every_mixer()); }
+TEST_CASE("the slots of every memory and residual scheme follow their tokens") {
+  check_memories_and_schemes(Cpu{}, 100);
+}
+TEST_CASE("unchecked tokens harm no other sequence") { check_unchecked_tokens(Cpu{}); }
+
+TEST_CASE("slots move byte for byte") {
+  check_moves_are_exact<float>(Cpu{}, every_mixer());
+  check_moves_are_exact<float>(Cpu{}, DynamicModel(every_memory_spec()));
+}
 
 TEST_CASE("a cycle of slots goes through a small spare buffer") {
   const Stack<Block<>> block({.width = 8, .block = {{.heads = 3, .head_dim = 2000}, {.width = 8}}});

@@ -44,6 +44,23 @@ inline const DynamicModel& every_mixer() {
   return model;
 }
 
+/// Every hashed memory, beside a window and a recurrent mixer with Canon, inside one residual scheme.
+inline ModelSpec every_memory_spec(ResidualSpec::Kind scheme = ResidualSpec::Kind::Mhc) {
+  const ResidualSpec residual{.kind = scheme, .sandwich = scheme == ResidualSpec::Kind::Gated, .streams = 2};
+  const AttentionSpec window{.heads = 2, .window = 3, .qk_norm = QkNorm::PerHead};
+  const MlpSpec mlp{.options = {.width = 8}};
+  const EngramOptions engram{.rows = 7, .row_width = 3, .heads = 2, .context_tokens = {4, 5}, .context_reset = 6};
+  return {.vocab = vocab,
+          .width = width,
+          .layers = 3,
+          .block = {{window, mlp, {}, residual, BigramOptions{.rows = 13, .row_width = 4}},
+                    {GlaOptions{}, NoChannelMixer::Options{}, {}, residual, engram},
+                    {window, mlp, {}, residual, PleNgrammerOptions{.rows = 13, .row_width = 4}}}};
+}
+
+inline constexpr std::array other_schemes{ResidualSpec::Kind::Mhc, ResidualSpec::Kind::Hyper, ResidualSpec::Kind::Gated,
+                                          ResidualSpec::Kind::ReZero, ResidualSpec::Kind::None};
+
 /// Device memory of exactly some size, full of NaN in every type.
 template <class Device>
 class Dirty {

@@ -107,6 +107,38 @@ class Engine {
   Random random_{7};
 };
 
+/// The same for the hashed memories, whose state is the latest tokens, inside each residual scheme.
+template <class Device>
+void check_memories_and_schemes(const Device& device, int steps) {
+  for (const ResidualSpec::Kind scheme : other_schemes) {
+    CAPTURE(static_cast<int>(scheme));
+    const DynamicModel model(every_memory_spec(scheme));
+    Engine engine(device, model);
+    engine.follow_script();
+    if (scheme == ResidualSpec::Kind::Mhc) engine.wander(steps);
+  }
+  const DynamicModel model(every_memory_spec());
+  Embedded<float, Device> own(device, model, {.max_chunk = 1});
+  const DeviceMatrix<float, Device> x(device, random_rows(1, width).view());
+  CHECK_REFUSED("memory needs tokens", own.session.forward(x.view(), x.view(), status));
+}
+
+/// Ids that the host cannot check reach no memory outside the tables, and no other sequence.
+template <class Device>
+void check_unchecked_tokens(const Device& device) {
+  const DynamicModel model(every_memory_spec());
+  Embedded<float, Device> own(device, model, {.batch = 2, .max_chunk = 4});
+  constexpr Token most = std::numeric_limits<Token>::max();
+  const std::vector<Token> tokens{-1, most, -most - 1, vocab, 3, 1, 4, 1};
+  Arena memory(Device::allocate);
+  const View<Token> ids = memory.matrix<Token>(2, 4);
+  device.upload(ids, view_of(std::span(tokens), 4));
+  const DeviceMatrix<float, Device> logits(device, Matrix<float>(8, vocab).view());
+  own.session.forward(DeviceTokens{{ids.data, 8}}, logits.view());
+  const Matrix<float> expected = logits_of(model, lively_weights<float>(model.layout()), std::span(tokens).last(4));
+  CHECK(difference(logits.download().view().row_range(4, 4), expected.view()) < tolerance);
+}
+
 /// All 256 ways to reorder four slots move their state byte for byte, and a restored slot goes on bit for bit.
 template <class T, class Device>
 void check_moves_are_exact(const Device& device, const DynamicModel& model) {

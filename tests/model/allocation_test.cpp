@@ -82,6 +82,18 @@ TEST_CASE("after set-up, nothing allocates, takes a lock or starts a thread") {
   CHECK(jobs > 0);
 }
 
+TEST_CASE("hashed memories and residual schemes allocate nothing either") {
+  for (const ResidualSpec::Kind scheme : other_schemes) {
+    const DynamicModel model(every_memory_spec(scheme));
+    Embedded<float, Cpu> own(Cpu{}, model, {.max_chunk = 40});
+    const std::vector<Token> tokens = random_tokens(50, vocab);
+    const Calls calls = calls_during([&] {
+      for (const Index count : {1, 50, 1}) own.session.forward(std::span(tokens).first(count), {});
+    });
+    CHECK(calls == Calls{});
+  }
+}
+
 TEST_CASE("the sizes that a session asks for are those that it needs") {
   const DynamicModel& model = every_mixer();
   const SessionMemory needed = Session<float>::memory_needed(model, Cpu{});

@@ -82,6 +82,7 @@ class Session : public detail::SlotKeeper<T, Device> {
 
   void forward(View<const T> x, View<T> y, const Sequences& sequences, Status* status = nullptr) {
     const Checks arguments = this->checks(status);
+    arguments.expect(!model_.layout().has_tables(), "this model's memory needs tokens, not only activations");
     arguments.shape("x", x, x.rows, model_.width());
     arguments.shape("y", y, x.rows, x.cols);
     if (y.data != x.data || y.stride != x.stride) arguments.apart("y", y, {{"x", x}});
