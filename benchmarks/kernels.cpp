@@ -1,5 +1,6 @@
 // Each kernel, checked against its plain reference and then timed.
 #include <canon/testing/fusion_cases.hpp>
+#include <canon/testing/stream_cases.hpp>
 
 #include "suites.hpp"
 
@@ -63,6 +64,8 @@ void add_elementwise() {
   add_rows("rope", RotateCase{rows, cols, {16, 64, 64}}, 2, 2);
   add_rows("embedding", EmbeddingCase{cols, cols, tokens}, 2, 3);
   add_rows("cross_entropy", CrossEntropyCase{cols, tokens}, 2, 0);
+  add_rows("memory_gate", MemoryGateCase{rows, cols}, 4, 7);
+  add_rows("hyper_connections", HyperConnectionCase{rows, cols / 4}, 2.5, 3.75);
   add_rows("adamw", AdamWCase{rows * cols}, 8, 0);
 }
 

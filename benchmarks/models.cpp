@@ -139,6 +139,30 @@ void add_trained_over_fresh() {
   });
 }
 
+/// What each adds to the step of a model that is otherwise the same. Engram is at the second layer.
+void add_rivals(const Side& base) {
+  const auto with = [&](const char* name, const ResidualSpec& residual, const MemorySpec& memory = {}) {
+    Side side = base;
+    side.variant.name = name;
+    side.variant.block.residual = residual;
+    side.variant.block.memory = memory;
+    return side;
+  };
+  const Side engram = with("engram", {}, EngramOptions{.layers = {1}});
+  for (const Side& side : {with("mhc", {ResidualSpec::Kind::Mhc}), engram,
+                           with("engram_wide", {}, EngramOptions{.layers = {1}, .row_width = 64})})
+    add_ratio<Training>("ratio/" + side.variant.name + "/train", 15, base, side);
+
+  // On the small model, where the tables' share is larger. They have 1.3 million weights, and then 67 million.
+  const auto with_rows = [&](const char* name, Index rows) {
+    Side side{llama(small, At::ABCD), small};
+    side.variant.name = name;
+    side.variant.block.memory = EngramOptions{.layers = {1}, .rows = rows, .row_width = 16};
+    return side;
+  };
+  add_ratio<Training>("ratio/large_tables/train", 15, with_rows("few_rows", 5000), with_rows("many_rows", 262144));
+}
+
 }  // namespace
 
 void add_models() {
@@ -155,6 +179,7 @@ void add_ratios() {
   add_ratio<Training>("ratio/two_threads", 5, canon, {canon.variant, medium, {.threads = 2}});
   add_ratio<Training>("ratio/bf16", 5, canon, {canon.variant, medium, {.bf16_products = true}});
   add_trained_over_fresh();
+  add_rivals(canon);
 
   constexpr Size longer{"long", 512, 8, 1, 4096, 1};
   std::vector<Variant> linear = linear_variants(At::None);
