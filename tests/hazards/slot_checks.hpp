@@ -145,8 +145,8 @@ void check_moves_are_exact(const Device& device, const DynamicModel& model) {
   Embedded<T, Device> own(device, model, {.batch = 4, .capacity = 9, .max_chunk = 4});
   Session<T, Device>& session = own.session;
   session.forward(random_tokens(12, vocab), {}, {Indices{0, 1, 8, 8, 12}});
-  std::vector<Bytes> before;
-  for (Index slot = 0; slot < 4; ++slot) before.push_back(snapshot_of(session, slot));
+  std::array<Bytes, 4> before;
+  for (Index slot = 0; slot < 4; ++slot) before[slot] = snapshot_of(session, slot);
   const auto next_logits = [&] {
     const DeviceMatrix<T, Device> logits(device, Matrix<float>(1, vocab).view());
     session.forward(std::array<Token, 1>{3}, logits.view(), {.slots = Indices{1}});
