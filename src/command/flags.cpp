@@ -59,7 +59,12 @@ CLI::App* add_train(CLI::App& app, TrainArguments& arguments) {
                {"batch", "Windows in a pass, for each rank"},
                {"accumulate", "Passes in a step"},
                {"context", "Tokens in a window"},
-               {"warmup", "Steps of warm-up"}});
+               {"warmup", "Steps of warm-up"},
+               {"inspections", "Times to record what `inspect` measures, after step 0 (none)"},
+               {"z_loss", "The weight of the z-loss (0)"},
+               {"adamw_rate", "With Muon, the peak rate of all that is not a block's matrix"}});
+  command.add_option("--optimizer", arguments.optimizer, "adamw, or muon, whose rate --rate then is (adamw)");
+  command.add_option("--decay", arguments.decay, "The schedule after the warm-up: cosine, linear or wsd");
   command.add_option("--training", arguments.training, R"(Other changes to the training, as JSON: {"clip": 0})");
   command.add_option("--rate", arguments.rate, "The peak learning rate");
   add_seed(command, arguments.seed);
@@ -89,6 +94,21 @@ CLI::App* add_generate(CLI::App& app, GenerateArguments& arguments) {
   command.add_option("--temperature", arguments.temperature, "Zero takes the likeliest token (0)");
   command.add_option("--stop", arguments.stop, "A token id that ends the output");
   add_seed(command, arguments.seed);
+  add_machine(command, arguments.machine);
+  return &command;
+}
+
+CLI::App* add_inspect(CLI::App& app, InspectArguments& arguments) {
+  CLI::App& command =
+      *app.add_subcommand("inspect", "Measure a model's loss, gates, ranks and gradients, layer by layer");
+  command.add_option("DIR", arguments.directory, "A run's directory, or a checkpoint's")->required();
+  command.add_option("--task", arguments.task, "A task's name (the run's own)");
+  command.add_option("--settings", arguments.settings, "Changes to the task's settings, as JSON");
+  command.add_option("--file", arguments.file, "The data of the tasks text and tokens");
+  add_size(command, "--context", arguments.context, "Tokens in a window (the run's, or the task's)");
+  add_size(command, "--count", arguments.count, "Validation windows (128)");
+  command.add_option("--output", arguments.output, "The page of charts to write (DIR/inspection.html)");
+  command.add_flag("--json", arguments.json, "Print JSON Lines, and write a page only with --output");
   add_machine(command, arguments.machine);
   return &command;
 }
@@ -130,11 +150,13 @@ int parse_and_run(CLI::App& app, int argc, char** argv, const Program& program) 
   TrainArguments training;
   CompareArguments comparing;
   GenerateArguments generating;
+  InspectArguments inspecting;
   DataArguments drawing;
   GrammarArguments parsing;
   add_train(app, training)->callback([&] { status = train(training, program); });
   add_compare(app, comparing)->callback([&] { status = compare(comparing, program); });
   add_generate(app, generating)->callback([&] { status = generate(generating, program); });
+  add_inspect(app, inspecting)->callback([&] { status = inspect(inspecting, program); });
   app.add_subcommand("tasks", "List the tasks and their settings")->callback([&] { status = list_tasks(); });
   add_data(app, drawing)->callback([&] { status = data(drawing); });
   add_grammar(app, parsing)->callback([&] { status = grammar(parsing); });

@@ -33,7 +33,7 @@ using Numbers = std::map<std::string, std::optional<double>>;
 struct TrainArguments {
   std::string model, task, output;
   std::string settings = "{}", variant = "{}", training = "{}";
-  std::optional<std::string> file;
+  std::optional<std::string> file, optimizer, decay;
   Numbers sizes, schedule;
   std::optional<double> rate;
   Index seed = 0;
@@ -59,6 +59,15 @@ struct GenerateArguments {
   MachineArguments machine;
 };
 
+struct InspectArguments {
+  std::string directory, output, settings = "{}";
+  std::optional<std::string> task, file;
+  Index context = 0;
+  Index count = 128;
+  bool json = false;
+  MachineArguments machine;
+};
+
 struct DataArguments {
   std::string task, settings = "{}";
   Index count = 1;
@@ -69,9 +78,12 @@ struct GrammarArguments {
   std::optional<std::string> file, draw;
 };
 
+playground::Machine machine_for(const MachineArguments& arguments, const Program& program);
+
 int train(const TrainArguments& arguments, const Program& program);
 int compare(const CompareArguments& arguments, const Program& program);
 int generate(const GenerateArguments& arguments, const Program& program);
+int inspect(const InspectArguments& arguments, const Program& program);
 int data(const DataArguments& arguments);
 int grammar(const GrammarArguments& arguments);
 int list_tasks();

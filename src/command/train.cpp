@@ -36,17 +36,6 @@ int stopped(const Ranks& ranks, const fs::path& directory) {
   return 128 + (stop_signal != 0 ? stop_signal.load() : SIGTERM);
 }
 
-Machine machine_for(const MachineArguments& arguments, const Program& program) {
-  Machine machine{.models = program.models,
-                  .threads = arguments.threads,
-                  .type = arguments.dtype == "bf16" ? DType::BF16 : DType::F32};
-  require(arguments.threads <= 1024, "--threads is ", arguments.threads, ", but must be from 1 to 1024");
-  if (arguments.device != "cuda") return machine;
-  require(static_cast<bool>(program.use_cuda), "--device cuda: this program has only the CPU back end");
-  program.use_cuda(machine);
-  return machine;
-}
-
 /// The cores that this process may use, and no more than its share of the machine's.
 Index own_cores(const Ranks& ranks) {
   Index cores = std::thread::hardware_concurrency() / ranks.local_count();
@@ -82,6 +71,8 @@ Experiment experiment_for(const TrainArguments& arguments, const Program& progra
   Json variant = with_numbers(arguments.variant, "--variant", arguments.sizes);
   variant[variant.contains("blocks") ? "name" : "preset"] = arguments.model;
   Json json{{"task", task}, {"training", with_numbers(arguments.training, "--training", arguments.schedule)}};
+  if (arguments.optimizer) json["training"]["optimizer"] = *arguments.optimizer;
+  if (arguments.decay) json["training"]["decay"] = *arguments.decay;
   json["variants"].push_back(variant);
   require(!arguments.rate || (*arguments.rate > 0 && *arguments.rate < 1e30), "--rate must be a positive number");
   if (arguments.rate) json["rates"].push_back(*arguments.rate);
@@ -99,6 +90,17 @@ void print_scores(const Run& run, const History& history) {
 }
 
 }  // namespace
+
+Machine machine_for(const MachineArguments& arguments, const Program& program) {
+  Machine machine{.models = program.models,
+                  .threads = arguments.threads,
+                  .type = arguments.dtype == "bf16" ? DType::BF16 : DType::F32};
+  require(arguments.threads <= 1024, "--threads is ", arguments.threads, ", but must be from 1 to 1024");
+  if (arguments.device != "cuda") return machine;
+  require(static_cast<bool>(program.use_cuda), "--device cuda: this program has only the CPU back end");
+  program.use_cuda(machine);
+  return machine;
+}
 
 int train(const TrainArguments& arguments, const Program& program) {
   Machine machine = machine_for(arguments.machine, program);
@@ -171,7 +173,7 @@ int compare(const CompareArguments& arguments, const Program& program) {
   if (!summary) return arguments.estimate ? 0 : stopped(ranks, directory);
   if (ranks.leads())
     std::cout << text_report(*summary) << "\nSee " << (directory / "report.html").string()
-              << ", runs.csv and verdicts.csv\n";
+              << " and the CSV files beside it\n";
   return 0;
 }
 

@@ -40,6 +40,24 @@ struct Axis {
     return std::round(10 * (from + share * (to - from))) / 10;
   }
 
+  bool shows(double value) const { return std::isfinite(value) && (!is_log || value > 0); }
+
+  /// Widens it to round values, and returns those to label.
+  std::vector<double> round_off() {
+    if (!is_log || high < 10 * low) {  // Within a factor of ten, even steps serve a logarithmic axis too.
+      const double step = round_step();
+      low = std::max(std::floor(low / step) * step, is_log ? low / 2 : -HUGE_VAL);
+      high = std::ceil(high / step) * step;
+      return ticks(step);
+    }
+    const Axis powers{std::floor(std::log10(low)), std::ceil(std::log10(high)), from, to};
+    low = std::pow(10, powers.low);
+    high = std::pow(10, powers.high);
+    std::vector<double> values = powers.ticks(std::max(powers.round_step(), 1.0));
+    for (double& value : values) value = std::pow(10, value);
+    return values;
+  }
+
   /// 1, 2 or 5 times a power of ten, which cuts the axis in at most six.
   double round_step() const {
     const double rough = (high > low ? high - low : 1) / 6;
@@ -61,14 +79,14 @@ std::string label(double x, double y, const char* anchor, const std::string& tex
 std::string line(const Points& points, const Axis& x, const Axis& y, const std::string& stroke,
                  const std::string& name) {
   std::string svg = R"(<polyline fill="none" )" + stroke + R"( points=")";
-  for (const auto& [across, up] : points) svg += std::isfinite(up) ? join(x(across), ",", y(up), " ") : "";
+  for (const auto& [across, up] : points) svg += y.shows(up) ? join(x(across), ",", y(up), " ") : "";
   return join(svg, R"("><title>)", html_escaped(name), "</title></polyline>\n");
 }
 
 std::string dots(const Series& series, const Axis& x, const Axis& y) {
   std::string svg;
   for (const auto& [across, up] : series.points) {
-    if (!std::isfinite(up)) continue;
+    if (!y.shows(up)) continue;
     svg += join(R"(<circle r="3.5" cx=")", x(across), R"(" cy=")", y(up), R"(" fill=")", colour_of(series.style),
                 R"("><title>)", html_escaped(series.name), ": ", number(up), "</title></circle>");
   }
@@ -92,19 +110,17 @@ std::string Chart::html() const {
   std::set<double> xs;
   std::set<double> ys;
   for (const auto& [across, up] : all) {
-    if (std::isfinite(up)) xs.insert(across), ys.insert(up);
+    if (std::isfinite(up) && (!log_y || up > 0)) xs.insert(across), ys.insert(up);
   }
   if (xs.empty()) return "";
   const double inset = discrete ? 16 : 0;
   const Axis x{discrete ? *xs.begin() : 0, *xs.rbegin(), left + inset, right - inset, log_x};
-  Axis y{percent ? 0 : *ys.begin(), percent ? 1 : *ys.rbegin(), bottom, top};
-  const double step = y.round_step();
-  y.low = std::floor(y.low / step) * step;
-  y.high = std::ceil(y.high / step) * step;
+  Axis y{percent ? 0 : *ys.begin(), percent ? 1 : *ys.rbegin(), bottom, top, log_y};
+  const std::vector<double> y_ticks = y.round_off();
 
   std::string svg = join("<figure><figcaption>", html_escaped(title), R"(</figcaption><svg role="img" aria-label=")",
                          html_escaped(title), R"(" viewBox="0 0 )", width, " ", height, "\">\n");
-  for (const double tick : y.ticks(step)) {
+  for (const double tick : y_ticks) {
     svg += join(R"(<path stroke="#e3e3e3" d="M)", left, " ", y(tick), "H", right, R"("/>)");
     svg += label(left - 6, y(tick) + 4, "end", percent ? number(100 * tick) + "%" : number(tick));
   }
@@ -128,13 +144,17 @@ std::string Chart::html() const {
   return svg + "</svg></figure>\n";
 }
 
-std::string legend_html(const std::vector<std::string>& names) {
+std::string charts_html(const std::vector<std::string>& names, const std::vector<Chart>& charts) {
   const auto item = [](const std::string& stroke, const std::string& name) {
     return join(R"(<li><svg viewBox="0 0 28 8"><path d="M0 4H28" )", stroke, "/></svg>", html_escaped(name), "</li>");
   };
   std::string html = R"(<ul class="legend">)";
   for (std::size_t i = 0; i < names.size(); ++i) html += item(stroke_of(i, false), names[i]);
-  return html + item(chance_stroke, "chance") + "</ul>\n";
+  if (std::ranges::any_of(charts, [](const Chart& chart) { return !chart.chance.empty(); }))
+    html += item(chance_stroke, "chance");
+  html += "</ul>\n<div class=\"charts\">\n";
+  for (const Chart& chart : charts) html += chart.html();
+  return html + "</div>\n";
 }
 
 }  // namespace canon::detail

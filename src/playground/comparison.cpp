@@ -51,11 +51,14 @@ double time_step(const Run& run, const Machine& machine) {
 }
 
 void write_reports(const Summary& summary, const fs::path& directory) {
-  for (const auto& [name, write] :
-       {std::pair{"runs.csv", &runs_csv}, {"verdicts.csv", &verdicts_csv}, {"report.html", &html_report}}) {
+  const auto write = [&](const char* name, const std::string& text) {
     detail::remove_staged(directory / name);
-    detail::replace_file(directory / name, write(summary));
-  }
+    detail::replace_file(directory / name, text);
+  };
+  write("runs.csv", runs_csv(summary));
+  write("verdicts.csv", verdicts_csv(summary));
+  if (!summary.inspected.empty()) write("inspections.csv", inspections_csv(summary));
+  write("report.html", html_report(summary));
 }
 
 }  // namespace
@@ -140,6 +143,22 @@ void Comparison::run_own_jobs(const Watch& watch) {
   }
 }
 
+std::vector<Inspected> Comparison::inspected(const Summary& summary) const {
+  std::vector<Inspected> models;
+  for (std::size_t v = 0; v < summary.variants.size(); ++v) {
+    const Variant& variant = experiment_->variants[v];
+    const Setting& chosen = summary.variants[v].chosen();
+    std::vector<Inspected::Seed> seeds;
+    for (const Job& job : jobs_) {
+      if (job.run.variant != &variant || job.run.rate != chosen.rate || job.run.nudged) continue;
+      seeds.push_back({job.run.seed, parse_inspections(job.metrics, job.directory.string()),
+                       chosen.runs[seeds.size()].status == History::Status::Diverged});
+    }
+    models.push_back({variant.name, std::move(seeds)});
+  }
+  return models;
+}
+
 std::optional<Summary> Comparison::run(const Watch& watch) {
   std::optional<detail::DirectoryLock> lock;
   if (options_.ranks.leads()) lock.emplace(directory_);
@@ -151,6 +170,7 @@ std::optional<Summary> Comparison::run(const Watch& watch) {
     if (runs.back().status == History::Status::Unfinished) return {};
   }
   Summary summary(*experiment_, chance_, runs);
+  if (experiment_->training.inspections > 0) summary.inspected = inspected(summary);
   if (options_.ranks.leads()) write_reports(summary, directory_);
   return summary;
 }

@@ -1,5 +1,6 @@
 #include <canon/playground/chart.hpp>
-#include <canon/playground/report.hpp>
+#include <canon/playground/html.hpp>
+#include <canon/playground/inspection_report.hpp>
 
 namespace canon::playground {
 namespace {
@@ -7,55 +8,14 @@ namespace {
 using detail::Chart;
 using detail::html_escaped;
 using detail::join;
+using detail::table_html;
+using detail::tag;
 using tasks::Unit;
-
-constexpr const char* head = R"(<!DOCTYPE html>
-<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<style>
-body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 1080px; margin: 2em auto;
-       padding: 0 1em; overflow-wrap: break-word; }
-h1 { font-size: 1.6em; line-height: 1.25; } h2 { font-size: 1.15em; margin: 1.8em 0 .4em; } p { margin: .3em 0; }
-.wide { overflow-x: auto; } .note { color: #555; }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; margin: .5em 0; }
-th, td { padding: .25em .7em; text-align: right; border-bottom: 1px solid #e3e3e3; }
-th { border-bottom-color: #222; } td { white-space: nowrap; } .name { text-align: left; white-space: normal; }
-.better, .worse, .undecided, .diverged, .chosen { font-weight: 600; }
-.better { color: #00704f; } .worse, .diverged { color: #b34700; } .undecided { color: #666; }
-.warnings { background: #fff7e0; border-left: 4px solid #e69f00; padding: .6em 1em .6em 2em; }
-.charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(400px, 100%), 1fr)); gap: 1em 2em; }
-figure { margin: 0; } figcaption { font-weight: 600; } svg text { font-size: 12px; fill: #444; }
-.legend { display: flex; flex-wrap: wrap; gap: .1em 1.4em; list-style: none; padding: 0; margin: .6em 0; }
-.legend svg { width: 28px; margin-right: .4em; vertical-align: middle; }
-dt { font-weight: 600; } dd { margin: 0 0 .6em; font: 13px/1.5 ui-monospace, monospace; overflow-wrap: anywhere; }
-</style>
-)";
-
-std::string tag(const char* name, const std::string& text, const std::string& kind = "") {
-  return join("<", name, kind.empty() ? "" : " class=\"" + kind + "\"", ">", html_escaped(text), "</", name, ">");
-}
-
-/// The first `names` columns hold names.
-std::string table_html(const Table& table, std::size_t names) {
-  constexpr std::array<std::string_view, 5> marked{"better", "worse", "undecided", "diverged", "chosen"};
-  std::string html = "<div class=\"wide\"><table>\n";
-  for (const std::vector<std::string>& row : table) {
-    const bool is_heading = &row == &table.front();
-    html += "<tr>";
-    for (std::size_t c = 0; c < row.size(); ++c) {
-      const bool is_marked = !is_heading && std::ranges::count(marked, row[c]) > 0;
-      html += tag(is_heading ? "th" : "td", row[c], c < names ? "name" : is_marked ? row[c] : "");
-    }
-    html += "</tr>\n";
-  }
-  return html + "</table></div>\n";
-}
 
 std::string charts_html(const Summary& summary, const std::vector<Chart>& charts) {
   std::vector<std::string> names(summary.variants.size());
   std::ranges::transform(summary.experiment->variants, names.begin(), &Variant::name);
-  std::string html = detail::legend_html(names) + "<div class=\"charts\">\n";
-  for (const Chart& chart : charts) html += chart.html();
-  return html + "</div>\n";
+  return detail::charts_html(names, charts);
 }
 
 /// Each seed, and their mean. A run that diverged is left out, or its loss would flatten all the others.
@@ -145,7 +105,7 @@ std::string settings_html(const Experiment& experiment) {
 
 std::string html_report(const Summary& summary) {
   const Experiment& experiment = *summary.experiment;
-  std::string html = head + tag("title", experiment.title) + "</head><body>\n" + tag("h1", experiment.title);
+  std::string html;
   for (const std::string& line : introduction(summary)) html += tag("p", line);
   html += table_html(variant_table(summary), 1);
   if (const Table matches = match_table(experiment); matches.size() > 1)
@@ -175,7 +135,14 @@ std::string html_report(const Summary& summary) {
   html += tag("h2", "Learning rates") + tag("p", "Validation scores at the last step.", "note");
   if (experiment.rates.size() > 1) html += charts_html(summary, {sweep_chart(summary)});
   html += table_html(sweep_table(summary), 1);
-  return html + tag("h2", "Settings") + settings_html(experiment) + "</body></html>\n";
+  if (!summary.inspected.empty()) {
+    html += tag("h2", "Inside the models");
+    html +=
+        tag("p", "At each variant's chosen rate, on validation data. Each line is the mean of the runs that finished.",
+            "note");
+    html += inspection_charts(summary.inspected);
+  }
+  return detail::html_page(experiment.title, html + tag("h2", "Settings") + settings_html(experiment));
 }
 
 }  // namespace canon::playground

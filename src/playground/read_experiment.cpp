@@ -22,12 +22,52 @@ const Json& list_of(const Fields& file, const char* key, const char* items) {
   return file.json()[key];
 }
 
+/// These keys join the description only where they are used.
+void read_extras(const Fields& fields, Training& training, Json& description) {
+  if (training.decay == LearningRate::Decay::Wsd) {
+    description["decay_steps"] = training.decay_steps =
+        fields.integer("decay_steps", 0, 0, training.steps - training.warmup);
+  }
+  fields.expect(!fields.has("decay_steps") || description.contains("decay_steps"), "decay_steps",
+                "left out, unless decay is wsd");
+  training.decays_matrices_only = fields.choice("decayed", std::array{"all", "matrices"}, "all") == 1;
+  if (training.decays_matrices_only) description["decayed"] = "matrices";
+  training.z_loss = fields.real("z_loss", 0);
+  fields.expect(training.z_loss >= 0 && training.z_loss < 1e30, "z_loss", "zero or more");
+  if (training.z_loss > 0) description["z_loss"] = training.z_loss;
+  training.inspections = fields.integer("inspections", 0, 0, 1000);
+  if (training.inspections > 0) description["inspections"] = training.inspections;
+}
+
+void read_muon(const Fields& fields, const TaskPreset& preset, Training& training, Json& description) {
+  if (fields.choice("optimizer", std::array{"adamw", "muon"}, "adamw") == 0) {
+    for (const char* key : {"adamw_rate", "muon_momentum", "muon_weight_decay", "muon_scale"})
+      fields.expect(!fields.has(key), key, "left out, unless optimizer is muon");
+    return;
+  }
+  MuonOptions& muon = training.muon.emplace();
+  description["optimizer"] = "muon";
+  description["adamw_rate"] = training.adamw_rate =
+      fields.positive("adamw_rate", preset.rates[preset.rates.size() / 2]);
+  description["muon_momentum"] = muon.momentum = fields.real("muon_momentum", muon.momentum);
+  fields.expect(muon.momentum >= 0 && muon.momentum < 1, "muon_momentum", "at least 0 and below 1");
+  description["muon_weight_decay"] = muon.weight_decay = fields.real("muon_weight_decay", muon.weight_decay);
+  fields.expect(muon.weight_decay >= 0 && muon.weight_decay < 1e30, "muon_weight_decay", "zero or more");
+  constexpr std::array scales{"shape", "like_adam"};
+  const std::size_t scale = fields.choice("muon_scale", scales, scales[0]);
+  muon.scale = static_cast<MuonOptions::Scale>(scale);
+  description["muon_scale"] = scales[scale];
+}
+
 void read_training(const Fields& file, const detail::TaskSetup& setup, Index processes, Experiment& experiment) {
   const Json given = object_or_empty(file, "training");
   const Json merged = changed(Json::parse(setup.preset->training), given);
   const Fields fields(merged, "training.");
-  fields.allow_only({"steps", "batch", "accumulate", "context", "warmup", "decay", "floor", "beta1", "beta2", "eps",
-                     "weight_decay", "clip", "log_every", "evaluations", "validation_size", "test_size", "recompute"});
+  fields.allow_only(
+      {"steps",           "batch",      "accumulate",    "context",           "warmup",    "decay",     "floor",
+       "beta1",           "beta2",      "eps",           "weight_decay",      "clip",      "log_every", "evaluations",
+       "validation_size", "test_size",  "recompute",     "decay_steps",       "decayed",   "z_loss",    "inspections",
+       "optimizer",       "adamw_rate", "muon_momentum", "muon_weight_decay", "muon_scale"});
   Training& training = experiment.training;
   Json description;
   const auto whole = [&](const char* key, Index& value, Index fallback, Index lowest, Index highest) {
@@ -55,7 +95,7 @@ void read_training(const Fields& file, const detail::TaskSetup& setup, Index pro
   whole("evaluations", training.evaluations, training.evaluations, 1, 10'000);
   whole("validation_size", training.validation_size, training.validation_size, 1, max_dimension);
   whole("test_size", training.test_size, training.test_size, 1, max_dimension);
-  constexpr std::array decays{"cosine", "linear"};
+  constexpr std::array decays{"cosine", "linear", "wsd"};
   const std::size_t decay = fields.choice("decay", decays, decays[0]);
   training.decay = static_cast<LearningRate::Decay>(decay);
   description["decay"] = decays[decay];
@@ -66,10 +106,16 @@ void read_training(const Fields& file, const detail::TaskSetup& setup, Index pro
   real("clip", training.clip, 1e30, "zero or more");
   description["eps"] = training.eps = fields.positive("eps", training.eps);
   training.recompute = fields.flag("recompute", false);
+  read_extras(fields, training, description);
+  read_muon(fields, *setup.preset, training, description);
   experiment.training_description = description.dump();
 }
 
-std::vector<double> read_rates(const Fields& file) {
+std::vector<double> read_rates(const Fields& file, const TaskPreset& preset, const Training& training) {
+  if (!file.has("rates")) {
+    const bool suits_adamw = !training.muon || training.muon->scale == MuonOptions::Scale::LikeAdam;
+    return suits_adamw ? preset.rates : std::vector{0.01, 0.02, 0.04};
+  }
   std::set<double> rates;
   for (const Json& rate : list_of(file, "rates", "learning rates")) {
     file.expect(rate.is_number() && rate > 0 && rate < 1e30 && rates.insert(rate.get<double>()).second, "rates",
@@ -150,7 +196,7 @@ Experiment read(const Json& json, const ExperimentSource& source) {
   check_name(experiment.title, "title");
   read_training(file, setup, source.processes, experiment);
   read_variants(file, *setup.preset, source.models, experiment);
-  experiment.rates = file.has("rates") ? read_rates(file) : setup.preset->rates;
+  experiment.rates = read_rates(file, *setup.preset, experiment.training);
   experiment.seeds = read_seeds(file);
   const Index runs = std::ssize(experiment.variants) * std::ssize(experiment.rates) * std::ssize(experiment.seeds);
   require(runs <= most_runs, "variants × rates × seeds is ", runs, ", but must be at most ", most_runs);

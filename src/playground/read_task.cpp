@@ -158,4 +158,22 @@ TaskSetup read_task(const Fields& given, const fs::path& directory) {
   return setup;
 }
 
+Json task_settings(const Fields& description, const std::string& file) {
+  Json settings = description.json();
+  if (description.has("terminals")) {
+    const auto levels = settings.at("grammar").get<std::vector<tasks::Grammar::Level>>();
+    settings["grammar"] = grammar_json(tasks::Grammar(levels, description.size("terminals", 0)));
+    settings.erase("terminals");
+  }
+  if (description.has("file")) {
+    require(!file.empty(), "the task reads a file of ", description.text("file", ""), "; give its path with --file");
+    settings["file"] = file;
+  }
+  if (description.has("parts")) {
+    for (std::size_t i = 0; const Fields& part : description.objects("parts"))
+      settings["parts"][i++] = task_settings(part, file);
+  }
+  return settings;
+}
+
 }  // namespace canon::detail

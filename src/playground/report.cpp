@@ -135,12 +135,11 @@ Table match_table(const Experiment& experiment) {
   Table table{{"control", "matches", "in", "with", "parameters", "FLOPs", "layers"}};
   for (const Variant& control : experiment.variants) {
     if (!control.match) continue;
-    const Variant& target = experiment.variants[control.match->target];
-    table.push_back({control.name, target.name, measures[static_cast<std::size_t>(control.match->measure)],
+    const ModelSize& target = control.match->target_size;
+    table.push_back({control.name, control.match->target, measures[static_cast<std::size_t>(control.match->measure)],
                      join(control.match->key, " ", control.match->setting),
-                     mismatch(control.size.parameters, target.size.parameters),
-                     mismatch(control.size.flops, target.size.flops),
-                     join(control.size.layers, " to ", target.size.layers)});
+                     mismatch(control.size.parameters, target.parameters), mismatch(control.size.flops, target.flops),
+                     join(control.size.layers, " to ", target.layers)});
   }
   return table;
 }
@@ -220,6 +219,25 @@ std::string runs_csv(const Summary& summary) {
     }
   }
   return csv(table);
+}
+
+std::string inspections_csv(const Summary& summary) {
+  std::string text = "variant,seed,step,measure,part,index,value\n";
+  const auto add = [&](const std::string& start, const Inspection& inspection) {
+    for (const auto& [measure, parts] : inspection.measures) {
+      for (const auto& [part, curve] : parts) {
+        for (std::size_t i = 0; i < curve.size(); ++i)
+          text += join(start, csv_text(measure), ",", csv_text(part), ",", i, ",", csv_number(curve[i]), "\n");
+      }
+    }
+  };
+  for (const Inspected& model : summary.inspected) {
+    for (const Inspected::Seed& run : model.seeds) {
+      for (const auto& [step, inspection] : run.steps)
+        add(join(csv_text(model.name), ",", run.seed, ",", step, ","), inspection);
+    }
+  }
+  return text;
 }
 
 std::string verdicts_csv(const Summary& summary) {

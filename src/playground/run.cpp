@@ -1,5 +1,6 @@
 #include <canon/playground/directory_lock.hpp>
 #include <canon/playground/history.hpp>
+#include <canon/playground/inspection.hpp>
 #include <canon/playground/resume_file.hpp>
 #include <canon/playground/run.hpp>
 #include <chrono>
@@ -15,6 +16,7 @@ using tasks::Split;
 
 constexpr const char* metrics_name = "metrics.jsonl";
 constexpr const char* model_name = "model";
+constexpr Index most_inspected_windows = 256;
 
 /// All that decides a run's result, to rounding.
 std::string settings_of(const Run& run, const Machine& machine) {
@@ -90,6 +92,7 @@ class Runner {
     if (stored.empty()) {
       if (run_.nudged) nudge();
       evaluate(Split::Validation, {});
+      if (training_.inspections > 0 && ranks().leads()) log_inspection(nullptr);
       save();
     } else if (!state_.over) {
       for (const StateTensor& tensor : learner_->state(true)) {
@@ -138,6 +141,8 @@ class Runner {
       batches.push_back(task_->windows(run_.stream(Split::Train), first + done, training_.batch));
       tokens += static_cast<double>(batches.back().tokens.size());
     }
+    std::optional<detail::UpdateMeter> meter;
+    if (ranks().leads() && is_due(state_.step + 1, training_.inspections)) meter.emplace(*learner_);
     const StepReport report = learner_->step(batches);
     ranks().sum(std::span(&tokens, 1));
     const Index before = state_.step++;
@@ -151,12 +156,24 @@ class Runner {
     if (state_.step % training_.log_every == 0 || is_last) {
       log({{"loss", std::exchange(state_.loss_sum, 0) / static_cast<double>(before % training_.log_every + 1)},
            {"gradient_norm", report.gradient_norm},
-           {"rate", report.rate},
+           {"rate", training_.muon ? report.rate / training_.adamw_rate * run_.rate : report.rate},
            {"tokens", state_.tokens}});
     }
-    if (state_.step * training_.evaluations / training_.steps > before * training_.evaluations / training_.steps)
-      evaluate(Split::Validation, {});
+    if (is_due(state_.step, training_.evaluations)) evaluate(Split::Validation, {});
+    if (meter) log_inspection(&*meter);
     if (is_last) finish();
+  }
+
+  /// Whether a step is one of `times` that are spread evenly over the run, up to its last.
+  bool is_due(Index number, Index times) const {
+    return number * times / training_.steps > (number - 1) * times / training_.steps;
+  }
+
+  void log_inspection(const detail::UpdateMeter* meter) {
+    Inspection inspection = Inspection::of(*learner_, *task_, run_.stream(Split::Validation),
+                                           std::min(training_.validation_size, most_inspected_windows));
+    if (meter != nullptr) inspection.measures["update"]["all"] = meter->relative_change();
+    log({{"inspection", inspection.measures}});
   }
 
   void finish() {
@@ -214,11 +231,15 @@ class Runner {
 
 LearnerOptions Run::learner_options() const {
   const Training& training = experiment->training;
-  return {.seed = static_cast<std::uint64_t>(seed),
-          .trainer = {.rate = {rate, training.warmup, training.steps, training.floor, training.decay},
-                      .adamw = {training.beta1, training.beta2, training.eps, training.weight_decay, training.clip},
-                      .backprop = {.recompute = training.recompute}},
-          .capacity = training.context};
+  TrainerOptions trainer{.rate = {training.muon ? training.adamw_rate : rate, training.warmup, training.steps,
+                                  training.floor, training.decay, training.decay_steps},
+                         .adamw = {training.beta1, training.beta2, training.eps, training.weight_decay, training.clip},
+                         .backprop = {.recompute = training.recompute, .z_loss = training.z_loss},
+                         .muon = training.muon};
+  if (trainer.muon) trainer.muon->rate = rate;
+  if (training.decays_matrices_only)
+    trainer.adamw.decayed = [](const ParamEntry& entry) { return entry.role == Role::Matrix; };
+  return {.seed = static_cast<std::uint64_t>(seed), .trainer = trainer, .capacity = training.context};
 }
 
 std::string train(const Run& run, const fs::path& directory, const RunOptions& options) {

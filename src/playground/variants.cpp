@@ -1,6 +1,7 @@
 // From a variant's keys to its description, and from that to a learner. Only this file knows the model types.
 #include <canon/cpu.hpp>
 #include <canon/model/presets.hpp>
+#include <canon/model/san.hpp>
 #include <canon/model/type_name.hpp>
 #include <canon/playground/config_learner.hpp>
 #include <canon/playground/models.hpp>
@@ -16,11 +17,11 @@ using playground::ModelSize;
 using playground::Variant;
 using Sizes = ModelOptions<BlockSizes>;
 
-constexpr std::array block_parts{"mixer", "mlp", "canon"};
+constexpr std::array block_parts{"mixer", "mlp", "canon", "residual", "memory"};
 
 /// A preset's block with its sizes left at their defaults.
-template <class Token, class Channel, class Sites, class Scheme>
-BlockSpec bare_spec(std::type_identity<LanguageModel<BasicBlock<Token, Channel, Sites, Scheme>>> /*preset*/) {
+template <class Token, class Channel, class Sites>
+BlockSpec bare_spec(std::type_identity<LanguageModel<BasicBlock<Token, Channel, Sites, Residual>>> /*preset*/) {
   return {mixer_spec(typename Token::Options{}), MlpSpec{Channel::form}, Sites::settings({})};
 }
 
@@ -28,8 +29,22 @@ const Models::Build* find_added(const Models* models, const std::string& name) {
   return models != nullptr && models->builders().contains(name) ? &models->builders().at(name) : nullptr;
 }
 
-BlockSpec find_preset(const Fields& given, const Models* models) {
+/// The attention-only model or one of its controls, at these sizes. Nothing for any other name.
+std::optional<ModelSpec> find_san(const std::string& name, const Sizes& sizes) {
+  for (const auto& [own_name, own] : presets::published_san) {
+    if (name != own_name) continue;
+    ModelSpec spec =
+        presets::san({sizes.vocab, sizes.width, sizes.layers, or_default(sizes.block.heads, own.heads), own.mlp_ratio});
+    auto* mlp = std::get_if<MlpSpec>(&spec.block[0].mlp);
+    if (mlp != nullptr && sizes.block.mlp_width > 0) mlp->options.width = sizes.block.mlp_width;
+    return spec;
+  }
+  return {};
+}
+
+BlockSpec find_preset(const Fields& given, const Sizes& sizes, const Models* models) {
   const std::string wanted = given.text("preset", "llama");
+  if (const std::optional<ModelSpec> san = find_san(wanted, sizes)) return san->block[0];
   std::optional<BlockSpec> found;
   std::vector<std::string> names;
   presets::for_each([&](const char* name, auto preset) {
@@ -37,6 +52,7 @@ BlockSpec find_preset(const Fields& given, const Models* models) {
     names.emplace_back(name);
   });
   if (found) return *found;
+  for (const auto& [name, own] : presets::published_san) names.emplace_back(name);
   if (models != nullptr) {
     for (const auto& [name, build] : models->builders()) names.push_back(name);
   }
@@ -53,26 +69,29 @@ void patch(Json& part, const Json& changes) {
   for (const auto& item : changes.items()) patch(part[item.key()], item.value());
 }
 
-BlockSpec read_block(const Fields& given, const BlockSizes& sizes, const Models* models) {
-  BlockSpec spec = find_preset(given, models);
+BlockSpec read_block(const Fields& given, const Sizes& sizes, const Models* models) {
+  BlockSpec spec = find_preset(given, sizes, models);
   Json json = FieldWriter::json(spec);
   for (const char* part : block_parts) {
-    if (given.has(part)) patch(json[part], given.object(part).json());
+    const char* chief_key = std::string_view(part) == "canon" ? "sites" : "type";
+    if (given.has(part)) patch(json[part], as_object(given.json()[part], chief_key, given.prefix() + part));
   }
   FieldReader{Fields(json, given.prefix())}.read(spec);
   const auto fill = [](Index& size, Index shared) { size = size == 0 ? shared : size; };
   std::visit(
       [&](auto& mixer) {
-        if constexpr (requires { mixer.heads; }) fill(mixer.heads, sizes.heads);
+        if constexpr (requires { mixer.heads; }) fill(mixer.heads, sizes.block.heads);
       },
       spec.mixer);
-  if (auto* mlp = std::get_if<MlpSpec>(&spec.mlp)) fill(mlp->options.width, sizes.mlp_width);
+  if (auto* mlp = std::get_if<MlpSpec>(&spec.mlp)) fill(mlp->options.width, sizes.block.mlp_width);
   return spec;
 }
 
 void for_sizes(auto& f, Sizes& o) {
   f("width", o.width), f("layers", o.layers), f("heads", o.block.heads), f("mlp_width", o.block.mlp_width);
   f("tied", o.tied), f("norm_eps", o.norm_eps), f("init_deviation", o.init_deviation);
+  f("zero_centered_norms", o.zero_centered_norms), f("scale_output_init", o.scale_output_init),
+      f("scale_embedding", o.scale_embedding);
 }
 
 Sizes read_sizes(const Fields& fields, Sizes sizes) {
@@ -115,12 +134,12 @@ Variant build_variant(const Fields& given, Sizes sizes, Index context, const Mod
     refuse_parts("it belongs inside blocks");
     given.expect(preset.empty(), "preset", "left out: it belongs inside blocks");
     for (const Fields& block : given.objects("blocks")) {
-      block.allow_only({"preset", "mixer", "mlp", "canon", "repeat"});
+      block.allow_only({"preset", "mixer", "mlp", "canon", "residual", "memory", "repeat"});
       const Index times = block.size("repeat", 1, max_repeats - std::ssize(blocks));
-      blocks.insert(blocks.end(), times, read_block(block, sizes.block, nullptr));
+      blocks.insert(blocks.end(), times, read_block(block, sizes, nullptr));
     }
   } else {
-    blocks.push_back(read_block(given, sizes.block, models));
+    blocks.push_back(read_block(given, sizes, models));
   }
   const DynamicModel built = with_prefix(name + ": ", [&] { return DynamicModel(sizes.with_block(blocks)); });
   ModelSpec spec = describe(built);
@@ -132,18 +151,28 @@ Variant::Match read_match(const Fields& given, const std::vector<Variant>& earli
   fields.allow_only({"variant", "in", "by"});
   fields.expect(fields.has("variant"), "variant", "the name of an earlier variant");
   constexpr std::array keys{"layers", "mlp_width"};
-  const Variant::Match match{find_variant(earlier, fields.text("variant", ""), fields.prefix() + "variant is "),
-                             static_cast<MatchIn>(fields.choice("in", std::array{"parameters", "flops", "depth"}, "")),
-                             keys[fields.choice("by", keys, keys[0])]};
+  const Variant& target = earlier[find_variant(earlier, fields.text("variant", ""), fields.prefix() + "variant is ")];
+  Variant::Match match{target.name, target.size,
+                       static_cast<MatchIn>(fields.choice("in", std::array{"parameters", "flops", "depth"}, "")),
+                       keys[fields.choice("by", keys, keys[0])]};
   fields.expect(match.measure != MatchIn::Depth || match.key == "layers", "by", "layers, to match the depth");
   given.expect(!given.has(match.key.c_str()), match.key.c_str(), "left out, since match sets it");
   return match;
 }
 
+/// What a preset with no `layers` of its own matches `san` in, if it is one of that model's controls.
+std::optional<MatchIn> published_match(const Fields& given) {
+  constexpr std::array controls{"san-iso-param", "san-iso-flop", "san-iso-depth"};
+  const auto found = std::ranges::find(controls, given.text("preset", ""));
+  if (found == controls.end() || given.has("layers")) return {};
+  return static_cast<MatchIn>(found - controls.begin());
+}
+
 }  // namespace
 
 void check_model_keys(const Fields& model) {
-  model.allow_only({"width", "layers", "heads", "mlp_width", "tied", "norm_eps", "init_deviation"});
+  model.allow_only({"width", "layers", "heads", "mlp_width", "tied", "norm_eps", "init_deviation",
+                    "zero_centered_norms", "scale_output_init", "scale_embedding"});
   read_sizes(model, {});
 }
 
@@ -161,11 +190,21 @@ Variant read_variant(const Fields& given, const Json& model, const playground::E
   for (const char* key : {"name", "preset", "blocks", "match"}) given.has(key);
   for (const char* part : block_parts) given.has(part);
   check_model_keys(given);
-  Sizes sizes = read_sizes(given, read_sizes(Fields(model, ""), {.vocab = experiment.task->vocab()}));
+  Sizes sizes{.vocab = experiment.task->vocab()};
+  if (const std::optional<ModelSpec> san = find_san(given.text("preset", ""), sizes))
+    sizes = san->with_block(BlockSizes{});
+  sizes = read_sizes(given, read_sizes(Fields(model, ""), sizes));
   const auto build = [&] { return build_variant(given, sizes, experiment.training.context, models); };
-  if (!given.has("match")) return build();
-
-  Variant::Match match = read_match(given, experiment.variants);
+  Variant::Match match;
+  if (given.has("match")) {
+    match = read_match(given, experiment.variants);
+  } else if (const std::optional<MatchIn> measure = published_match(given)) {
+    const Json san{{"preset", "san"}};
+    match = {"san", build_variant(Fields(san, given.prefix()), sizes, experiment.training.context, models).size,
+             *measure, "layers"};
+  } else {
+    return build();
+  }
   const bool by_layers = match.key == "layers";
   Index& setting = by_layers ? sizes.layers : sizes.block.mlp_width;
   const auto size_at = [&](Index value) {
@@ -174,8 +213,8 @@ Variant read_variant(const Fields& given, const Json& model, const playground::E
   };
   require(by_layers || size_at(1).parameters != size_at(2).parameters, given.prefix(),
           "match.by is mlp_width, which changes nothing in this variant");
-  setting = match.setting = playground::matching_setting(experiment.variants[match.target].size, match.measure, size_at,
-                                                         by_layers ? max_repeats : max_dimension);
+  setting = match.setting =
+      playground::matching_setting(match.target_size, match.measure, size_at, by_layers ? max_repeats : max_dimension);
   Variant control = build();
   control.match = match;
   return control;

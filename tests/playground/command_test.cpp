@@ -2,6 +2,7 @@
 
 #include <canon/io/safetensors.hpp>
 #include <canon/playground/history.hpp>
+#include <canon/playground/inspection.hpp>
 #include <iostream>
 
 using namespace canon;
@@ -101,6 +102,52 @@ TEST_CASE("two ranks match one with twice the batch, and a killed rank leaves a 
   check_resumes(on_two_ranks(training(run)), run, directory / "whole");
 }
 
+TEST_CASE("two ranks match one with Muon, the z-loss, mHC and a memory's sparse gradients") {
+  if (no_mpi()) return;
+  const TemporaryDirectory directory;
+  const std::string flags =
+      R"(--steps 8 --optimizer muon --z-loss 0.01 --decay wsd --inspections 1 --variant )"
+      R"('{"residual": "mhc", "memory": {"type": "bigram", "rows": 101, "row_width": 4}}' --batch )";
+  REQUIRE(run_shell(training(directory / "one", flags + "4")).status == 0);
+  REQUIRE(run_shell(on_two_ranks(training(directory / "two", flags + "2"))).status == 0);
+  CHECK(near(history_of(directory / "two").test.at("loss"), history_of(directory / "one").test.at("loss"), 1e-5));
+  const auto table = [&](const char* run) {
+    return Safetensors(directory / run / "model" / "model.safetensors")["model.memory.tables.0.weight"]
+        .floats<double>();
+  };
+  CHECK(std::ranges::equal(table("one"), table("two"), [](double a, double b) { return near(a, b, 1e-4); }));
+}
+
+TEST_CASE("canon inspect measures a run on its own task, or a checkpoint on a given one") {
+  const TemporaryDirectory directory;
+  const std::string run = quote(directory / "run");
+  const std::string settings = R"( --settings '{"parts": [{"name": "lano-small"}, {"name": "memory-small"}]}')";
+  REQUIRE(
+      run_canon(R"(train llama --task mixture --width 8 --layers 2 --context 32 --batch 2 --steps 4 --inspections 2)"
+                R"( --variant '{"residual": "hyper", "memory": {"type": "bigram", "rows": 9, "rejecting": true}}')"
+                R"( --training '{"validation_size": 6, "test_size": 1, "evaluations": 1}' --output )" +
+                run + settings)
+          .status == 0);
+  const auto losses = [&](const std::string& arguments) {
+    const auto steps = playground::parse_inspections(run_canon("inspect --json --count 6 " + arguments).output, "");
+    REQUIRE(!steps.empty());
+    return steps.rbegin()->second.measures.at("cross_entropy").at("all");
+  };
+  CHECK(near(losses(run).at(1), history_of(directory / "run").validation.at(4).at("loss"), 1e-5));
+  const std::string checkpoint = quote(directory / "run" / "model");
+  CHECK(near(losses(checkpoint + " --context 32 --task mixture" + settings).at(0), losses(run).at(0), 1e-6));
+  CHECK(!fs::exists(directory / "run" / "inspection.html"));
+
+  const std::string text = run_canon("inspect --count 6 " + run).output;
+  const std::string page = read_file(directory / "run" / "inspection.html");
+  for (const char* part :
+       {"LogitScope", "exactly zero", "self_attn.q_proj", "Gradient norm", "in one step", "backward"})
+    CHECK((text.find(part) != std::string::npos && page.find(part) != std::string::npos));
+  check_refused(run_canon("inspect " + checkpoint), "give --task");
+  check_refused(run_canon("inspect --task memory " + checkpoint), "the task has a vocabulary of 10240");
+  check_refused(run_canon("inspect --context 5 " + run), "but context is 5");
+}
+
 TEST_CASE("canon compare gives the same report from one process and from two ranks") {
   const TemporaryDirectory directory;
   write_file(directory / "e.json", R"({"task": "mano-small", "model": {"width": 8, "layers": 1}, "rates": [0.01, 1e20],
@@ -138,6 +185,9 @@ TEST_CASE("canon train learns a text, or its ids, and canon generate continues i
   CHECK(history_of(directory / "ids run").loss == history_of(directory / "binary run").loss);
   CHECK(run_canon("generate --tokens '3 1' --stop 1 " + quote(directory / "ids run")).output == "4 3 1\n");
 
+  check_refused(run_canon("inspect " + quote(directory / "ids run")), "give its path with --file");
+  CHECK(run_canon(join("inspect --count 1 ", quote(directory / "ids run"), " --file ", quote(directory / "ids")))
+            .status == 0);
   check_refused(run_canon("generate --prompt a " + quote(directory / "ids run")), "has a vocabulary of 5");
   check_refused(run_canon("generate --tokens 5 " + quote(directory / "ids run")), "outside the vocabulary");
   check_refused(train("binary", "tokens", 20), "set format to u16 or u32");

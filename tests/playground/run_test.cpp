@@ -38,8 +38,12 @@ void check_same_files(const fs::path& a, const fs::path& b) {
 
 TEST_CASE("a run that is stopped and resumed ends with the same bits") {
   const TemporaryDirectory directory;
-  for (const std::string preset : {"llama-canon", "mamba2"}) {
-    const Experiment experiment = tiny("", '"' + preset + '"');
+  for (const std::string preset : {"llama-canon", "mamba2", "san"}) {
+    const Experiment experiment =
+        preset == "san"
+            ? tiny(R"(, "optimizer": "muon", "z_loss": 0.01, "decay": "wsd", "decay_steps": 3, "inspections": 3)",
+                   R"({"preset": "san", "residual": "mhc", "memory": "engram"})")
+            : tiny("", '"' + preset + '"');
     const fs::path broken = directory / (preset + " broken");
     const std::string metrics = train(run_of(experiment), directory / preset);
     CHECK(History::parse(metrics, "").status == History::Status::Finished);
@@ -70,6 +74,35 @@ TEST_CASE("accumulating two passes matches one of twice the batch, and bf16 come
   const History mixed = History::parse(train(run_of(experiment), directory / "c", {{.type = DType::BF16}}), "");
   CHECK((mixed.loss.at(7) != whole.loss.at(7) && near(mixed.loss.at(7), whole.loss.at(7), 0x1p-8 * whole.loss.at(7))));
   CHECK_ERROR("dtype", train(run_of(experiment), directory / "c"));
+}
+
+TEST_CASE("the keys for Muon, WSD and the z-loss reach the trainer") {
+  const Experiment experiment =
+      tiny(R"(, "optimizer": "muon", "adamw_rate": 0.25, "muon_momentum": 0.5, "z_loss": 0.125,
+      "muon_weight_decay": 0.75, "muon_scale": "like_adam", "decay": "wsd", "decay_steps": 2, "floor": 0)");
+  const TrainerOptions options = run_of(experiment, 0.0625).learner_options().trainer;
+  const MuonOptions muon = options.muon.value_or(MuonOptions{});
+  CHECK((muon.rate == 0.0625 && muon.momentum == 0.5 && muon.weight_decay == 0.75));
+  CHECK((muon.scale == MuonOptions::Scale::LikeAdam && options.backprop.z_loss == 0.125));
+  CHECK((options.rate(5) == 0.25 && near(options.rate(6), 0.125, 1e-15)));
+  const TemporaryDirectory directory;
+  CHECK(train(run_of(experiment, 0.0625), directory.path()).find(R"("rate":0.0625,"step":6)") != std::string::npos);
+  CHECK_ERROR("training.adamw_rate = 0.25, not null",
+              train(run_of(tiny(R"(, "decay": "wsd", "decay_steps": 2, "floor": 0)"), 0.0625), directory.path()));
+}
+
+TEST_CASE("zero-centred norms train as plain ones do, unless their gains decay") {
+  const TemporaryDirectory directory;
+  const auto gap = [&](const std::string& decayed) {
+    const Experiment twins = tiny(R"(, "weight_decay": 1, "decayed": ")" + decayed + '"',
+                                  R"("san", {"name": "plain", "preset": "san", "zero_centered_norms": false})");
+    const auto loss = [&](const Variant& variant) {
+      return History::parse(train({&twins, &variant, 0.01, 0}, directory / (decayed + variant.name)), "")
+          .test.at("loss");
+    };
+    return std::abs(loss(twins.variants[0]) - loss(twins.variants[1]));
+  };
+  CHECK((gap("matrices") < 1e-5 && gap("all") > 1e-3));
 }
 
 TEST_CASE("a directory is never resumed wrongly, nor overwritten") {

@@ -102,6 +102,43 @@ TEST_CASE("a variant is a preset with changes") {
   CHECK((experiment.pairs.size() == 3 && experiment.seeds.size() == 3));
 }
 
+TEST_CASE("matching gives the published controls of the attention-only model") {
+  // The task is here for its vocabulary, of 16,384.
+  const Experiment experiment = parse_experiment(R"({
+    "task": {"name": "ngram", "S": 16379, "compact": true}, "training": {"context": 2048},
+    "model": {"width": 512, "layers": 20, "heads": 8, "mlp_width": 0},
+    "variants": ["san", "san-iso-param", "san-iso-flop", "san-iso-depth",
+      {"name": "a", "preset": "san-iso-depth", "match": {"variant": "san", "in": "parameters"}},
+      {"name": "b", "preset": "san-iso-depth", "match": {"variant": "san", "in": "flops"}},
+      {"name": "c", "preset": "san-iso-param", "match": {"variant": "b", "in": "depth"}},
+      {"name": "d", "preset": "san-iso-param", "layers": 7}]})");
+  std::vector<Index> layers;
+  for (const Variant& variant : experiment.variants) layers.push_back(variant.size.layers);
+  CHECK(layers == std::vector<Index>{20, 4, 9, 20, 4, 9, 9, 7});
+  for (std::size_t i = 0;
+       const auto& [parameters, gigaflops] :
+       {std::pair{24'130'580, 0.396}, {24'122'376, 0.195}, {43'788'946, 0.376}, {87'055'400, 0.774}}) {
+    CHECK(experiment.variants[i].size.parameters == parameters);
+    CHECK(near(experiment.variants[i++].size.flops / 1e9, gigaflops, 5e-4));
+  }
+  const Table table = match_table(experiment);
+  CHECK(table.at(1) ==
+        Table::value_type{"san-iso-param", "san", "parameters", "layers 4", "-0.03%", "-50.79%", "4 to 20"});
+  CHECK(table.at(2) == Table::value_type{"san-iso-flop", "san", "FLOPs", "layers 9", "+81.47%", "-5.16%", "9 to 20"});
+}
+
+TEST_CASE("a variant may have a residual scheme and a memory") {
+  const Experiment experiment = parse_experiment(R"({"task": "memory-small", "variants": [
+    {"name": "short", "canon": "AB", "residual": "mhc", "memory": "engram"},
+    {"name": "long", "canon": {"sites": "AB"}, "residual": {"type": "mhc", "streams": 4}, "memory": {"type": "engram"}},
+    {"preset": "san", "residual": {"sandwich": true}, "scale_embedding": false}]})");
+  CHECK(experiment.variants[0].description == experiment.variants[1].description);
+  CHECK((has(experiment.variants[0].type, "Mhc") && has(experiment.variants[0].type, "Engram")));
+  for (const char* part :
+       {R"("sandwich":true)", R"("type":"gated")", R"("scale_embedding":false)", R"("zero_centered_norms":true)"})
+    CHECK(has(experiment.variants[2].description, part));
+}
+
 TEST_CASE("a control can be sized by its MLP, and a hybrid's blocks can repeat") {
   const Experiment experiment = parse_experiment(R"({"task": "mano-small", "variants": ["llama-canon",
     {"name": "wider", "preset": "llama", "match": {"variant": "llama-canon", "in": "parameters", "by": "mlp_width"}},
@@ -153,6 +190,12 @@ TEST_CASE("impossible settings and misspelt keys are refused by name") {
   check(task + R"([{"preset": "gla", "mixer": {"cnv": false}}])",
         "variants[0].mixer.cnv is not a known key; the nearest is conv");
   check(task + R"([{"preset": "llama", "heads": 3}])", "3 heads do not divide 32");
+  check(sound + R"("training": {"decay_steps": 5})", "unless decay is wsd");
+  check(sound + R"("training": {"decay": "wsd", "decay_steps": 901})", "from 0 to 900");
+  check(sound + R"("training": {"adamw_rate": 0.1})", "unless optimizer is muon");
+  check(sound + R"("training": {"optimizer": "muon", "muon_momentum": 1})", "training.muon_momentum is 1");
+  check(sound + R"("training": {"z_loss": -1})", "training.z_loss is -1");
+  check(task + R"([{"name": "a", "residual": "mhd"}])", "variants[0].residual.type is \"mhd\"");
   check(sound + R"("noise_floor": 2)", "noise_floor is 2");
   check(task + R"([{"preset": "gla", "match": {"variant": "llama", "in": "flops"}}, "llama"])", "listed before");
   check(task + R"(["llama", {"preset": "gla", "match": {"variant": "llama"}}])", "one of parameters, flops, depth");

@@ -26,11 +26,12 @@ struct Chart {
   bool log_x = false;
   std::vector<Series> series{};
   std::vector<std::pair<double, double>> chance{};
+  bool log_y = false;  ///< Points that are not positive are then left out too.
 
   std::string html() const;
 };
 
-/// A legend that says which style is which of `names`, and what chance looks like.
-std::string legend_html(const std::vector<std::string>& names);
+/// Charts side by side, under a legend that says which style is which of `names`.
+std::string charts_html(const std::vector<std::string>& names, const std::vector<Chart>& charts);
 
 }  // namespace canon::detail

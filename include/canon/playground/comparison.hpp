@@ -45,6 +45,7 @@ class Comparison {
   };
 
   void run_own_jobs(const Watch& watch);
+  std::vector<Inspected> inspected(const Summary& summary) const;
 
   const Experiment* experiment_;
   std::filesystem::path directory_;

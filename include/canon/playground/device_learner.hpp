@@ -1,6 +1,7 @@
 // A Learner on one device, in one scalar type.
 #pragma once
 
+#include <canon/inspect/gradient_norms.hpp>
 #include <canon/model/session.hpp>
 #include <canon/playground/learner.hpp>
 #include <optional>
@@ -55,6 +56,13 @@ class DeviceLearner : public Learner {
   void set_steps(Index steps) override { trainer().set_steps(steps); }
 
   void save(const std::filesystem::path& directory) const override { save_(directory, weights_); }
+
+  const Layout& layout() const override { return model_.layout(); }
+  std::vector<double> values(Param param) const override { return detail::host_values(weights_, param); }
+  inspect::Trace trace(const Batch& batch) const override { return inspect::trace(model_, weights_, batch); }
+  std::vector<double> gradient_norms(const Batch& batch) const override {
+    return inspect::gradient_norms(model_, weights_, batch);
+  }
 
  private:
   /// Made on first use, since prediction has no need of its memory.

@@ -4,6 +4,7 @@
 #include <canon/playground/matching.hpp>
 #include <canon/tasks/task.hpp>
 #include <canon/train/learning_rate.hpp>
+#include <canon/train/muon.hpp>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -21,10 +22,16 @@ struct Training {
   Index context = 0;
   Index warmup = 0;
   LearningRate::Decay decay = LearningRate::Decay::Cosine;
+  Index decay_steps = 0;  ///< As in LearningRate.
   double floor = 0.1;
   double beta1 = 0.9, beta2 = 0.98, eps = 1e-6, weight_decay = 0.03, clip = 1;
+  bool decays_matrices_only = false;  ///< Embeddings, gains and taps then have no weight decay.
+  std::optional<MuonOptions> muon{};  ///< With it, a run's rate is Muon's, and AdamW has `adamw_rate`.
+  double adamw_rate = 0;
+  double z_loss = 0;
   Index log_every = 1;
   Index evaluations = 10;
+  Index inspections = 0;                         ///< After the one at step 0. Zero means none at all.
   Index validation_size = 128, test_size = 512;  ///< Windows, or instances where the model generates.
   bool recompute = false;                        ///< As in BackpropOptions.
 };
@@ -33,7 +40,8 @@ struct Training {
 struct Variant {
   /// How a control was sized.
   struct Match {
-    std::size_t target = 0;  ///< An earlier variant.
+    std::string target;
+    ModelSize target_size{};
     MatchIn measure = MatchIn::Parameters;
     std::string key{};  ///< What was set: "layers" or "mlp_width".
     Index setting = 0;

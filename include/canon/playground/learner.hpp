@@ -1,6 +1,7 @@
 // A model with its weights and its trainer, whatever its type and device.
 #pragma once
 
+#include <canon/inspect/trace.hpp>
 #include <canon/tasks/score.hpp>
 #include <canon/train/trainer.hpp>
 #include <filesystem>
@@ -40,6 +41,12 @@ class Learner : public tasks::Predictor {
   virtual void set_steps(Index steps) = 0;
   /// Writes a model directory.
   virtual void save(const std::filesystem::path& directory) const = 0;
+
+  virtual const Layout& layout() const = 0;
+  /// A parameter's slices one after another, even if they are read-only.
+  virtual std::vector<double> values(Param param) const = 0;
+  virtual inspect::Trace trace(const Batch& batch) const = 0;
+  virtual std::vector<double> gradient_norms(const Batch& batch) const = 0;
 };
 
 class Models;

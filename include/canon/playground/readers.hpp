@@ -30,6 +30,9 @@ struct TaskSetup {
 /// `given` has the preset's `name` and changes to its settings.
 TaskSetup read_task(const Fields& given, const fs::path& directory);
 
+/// What read_task needs to make a task again from its description. That does not say where the data `file` is.
+Json task_settings(const Fields& description, const std::string& file);
+
 /// Refuses keys that the `model` of an experiment cannot have.
 void check_model_keys(const Fields& model);
 

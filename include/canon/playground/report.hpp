@@ -35,6 +35,8 @@ std::string text_report(const Summary& summary);
 std::string runs_csv(const Summary& summary);
 /// A row for each pair.
 std::string verdicts_csv(const Summary& summary);
+/// A row for each value that was measured inside a model.
+std::string inspections_csv(const Summary& summary);
 /// One page, with no scripts and no links.
 std::string html_report(const Summary& summary);
 

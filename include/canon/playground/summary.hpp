@@ -3,6 +3,7 @@
 
 #include <canon/playground/experiment.hpp>
 #include <canon/playground/history.hpp>
+#include <canon/playground/inspection.hpp>
 #include <canon/playground/statistics.hpp>
 
 namespace canon::playground {
@@ -48,6 +49,7 @@ struct Summary {
   std::vector<Difference> differences{};
   std::vector<std::string> warnings{};
   std::vector<double> noise{};  ///< By seed: the test score of the nudged repeat, less that of the run it repeats.
+  std::vector<Inspected> inspected{};  ///< Each variant at its chosen rate, if the training has inspections.
 
   /// `runs` are by variant, then rate, then seed, and all are over. The nudged repeats count as a last variant.
   Summary(const Experiment& source, Chance levels, std::span<const History> runs);
