@@ -26,6 +26,15 @@ struct Config : Target {
         R"({"model_type":"llama","num_hidden_layers":1,"pad_token_id":2,"partial_rotary_factor":1,"note":NaN,)"
         R"("rope_parameters":{"type":"linear","factor":2,"rope_theta":500000}})",
         R"({"model_type":"GLACanon","num_hidden_layers":1,"hidden_ratio":4,"clamp_min":-5,"fuse_norm":false})"};
+    for (const char* block :
+         {R"("residual":{"type":"mhc","streams":2},"memory":{"type":"engram","layers":[1],"rows":31})",
+          R"("residual":{"type":"gated","sandwich":true},"memory":{"type":"bigram","rows":16})",
+          R"("residual":{"type":"rezero"},"memory":{"type":"ple_ngrammer","rows":16})",
+          R"("residual":{"type":"hyper"},"mixer":{"type":"attention","qk_norm":"per_head"})"}) {
+      const std::string model = detail::join(R"({"vocab":9,"width":16,"layers":2,"blocks":[{)", block, "}]}");
+      const canon::Config config = canon::Config::parse({{"model_type", "canon"}, {"model", Json::parse(model)}});
+      seeds.push_back(detail::python_text(detail::write_own(config.spec), -1));
+    }
     for (const BlockSpec& block : blocks) {
       const canon::Config config = canon::Config::of({.vocab = 9, .width = 16, .layers = 2, .block = {block}});
       seeds.push_back(detail::python_text(config.json, -1));

@@ -93,6 +93,22 @@ TEST_CASE("a setting that cannot be applied is refused by its key") {
   CHECK_ERROR("num_heads is 3", config("Mamba2Canon", R"("num_heads": 3)"));
 }
 
+TEST_CASE("infinity is read only where it means no limit") {
+  const auto own = [](const std::string& block) {
+    return config("canon", R"("model": {"vocab": 9, "width": 8, "blocks": [)" + block + "]}").spec;
+  };
+  CHECK(config("GLACanon", R"("clamp_min": -Infinity)").spec == config("GLACanon", R"("clamp_min": null)").spec);
+  CHECK(own(R"({"mixer": {"type": "mamba2", "max_step": Infinity}})") == own(R"({"mixer": {"type": "mamba2"}})"));
+  CHECK_ERROR("router_aux_loss_coef is Infinity", config("mixtral", R"("router_aux_loss_coef": Infinity)"));
+  CHECK_ERROR("router_aux_loss_coef is 1e+308", config("mixtral", R"("router_aux_loss_coef": 1e308)"));
+  CHECK_ERROR("time_step_limit is [Infinity,Infinity]",
+              config("Mamba2Canon", R"("time_step_limit": [Infinity, Infinity])"));
+  CHECK_ERROR("z_loss is Infinity", own(R"({"mlp": {"type": "experts", "z_loss": Infinity}})"));
+  CHECK_ERROR(
+      "scaling.factor is Infinity",
+      own(R"({"mixer": {"type": "attention", "position": {"type": "rope", "scaling": {"factor": Infinity}}}})"));
+}
+
 TEST_CASE("the library's own format is strict about its keys") {
   const auto own = [](const std::string& block) {
     return config("canon", R"("model": {"vocab": 9, "width": 8, "blocks": [)" + block + "]}");

@@ -158,11 +158,14 @@ class Fields {
     return static_cast<std::size_t>(found - choices.begin());
   }
 
+  /// Can be infinite only where the fallback is, since that is where infinity means "no limit".
   double real(const char* key, double fallback) const {
-    return find(key) != nullptr ? number(key, *find(key)) : fallback;
+    const double value = number_or(key, fallback);
+    expect(!std::isinf(value) || value == fallback, key, "a finite number");
+    return value;
   }
   double positive(const char* key, double fallback) const {
-    const double value = real(key, fallback);
+    const double value = number_or(key, fallback);
     expect(value > 0 && std::isfinite(value), key, "a positive number");
     return value;
   }
@@ -171,11 +174,12 @@ class Fields {
     expect(find(key)->is_array() && find(key)->size() == 2, key, "a list of two numbers");
     const std::pair bounds{number(key, find(key)->front()), number(key, find(key)->back())};
     expect(bounds.first <= bounds.second, key, "in rising order");
+    expect(std::isfinite(bounds.first), key, "finite at its lower end");
     return bounds;
   }
 
   Index integer(const char* key, Index fallback, Index lowest, Index highest = max_dimension) const {
-    const double value = real(key, static_cast<double>(fallback));
+    const double value = number_or(key, static_cast<double>(fallback));
     expect(value == std::floor(value) && value >= static_cast<double>(lowest) && value <= static_cast<double>(highest),
            key, "a whole number from ", lowest, " to ", highest);
     return static_cast<Index>(value);
@@ -235,6 +239,9 @@ class Fields {
     return found != object_->end() ? &*found : nullptr;
   }
 
+  double number_or(const char* key, double fallback) const {
+    return find(key) != nullptr ? number(key, *find(key)) : fallback;
+  }
   double number(const char* key, const Json& value) const {
     if (value.is_number()) return value.get<double>();
     if (value == special_number("Infinity")) return std::numeric_limits<double>::infinity();

@@ -34,7 +34,7 @@ inline Described read_gla(const Fields& config) {
                  .conv_taps = config.size("conv_size", 4, max_repeats),
                  .output_gate = config.flag("use_output_gate", true),
                  .gate_rank = config.size_or("output_gate_rank", 0)};
-  if (config.has("clamp_min")) gla.min_log_decay = config.real("clamp_min", 0);
+  if (config.has("clamp_min")) gla.min_log_decay = config.real("clamp_min", gla.min_log_decay);
   config.expect(gla.min_log_decay <= 0, "clamp_min", "zero or less");
   config.expect(gla.kv_heads == 0 || gla.heads % gla.kv_heads == 0, "num_kv_heads", "a divisor of num_heads");
   for (const double expand : {gla.expand_k, gla.expand_v}) {

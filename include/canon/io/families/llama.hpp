@@ -93,6 +93,7 @@ inline Described read_mixtral(const Fields& config) {
   experts.width = config.size("intermediate_size", 14336);
   // Mixtral's shares of the choices sum to top_k, and ours to 1.
   const double balance = config.real("router_aux_loss_coef", 0.001) * static_cast<double>(experts.top_k);
+  config.expect(std::isfinite(balance), "router_aux_loss_coef", "smaller");
   experts.balance = config.flag("output_router_logits", false) ? balance : 0;
   spec.block[0] = {attention, ExpertsSpec{read_gated_form(config), experts}};
   return {spec,
