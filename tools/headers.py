@@ -1,4 +1,4 @@
-"""Checks that each header compiles alone and without warnings.
+"""Checks that each header compiles alone, and all of them together, without warnings.
 
 Most of that time would go to the same few headers, so those are precompiled. A header is only ever given one that it
 includes itself, which leaves it no declaration that it would not have had.
@@ -61,26 +61,36 @@ class Checker:
         return result.returncode == 0
 
     def precompile(self, header: str) -> bool:
-        return self.compiles(header, "-x", "c++-header", "-o", f"{self.source(header)}.gch")
+        once = ["-fpch-instantiate-templates"] if "clang" in self.compiler else []
+        return self.compiles(header, *once, "-x", "c++-header", "-o", f"{self.source(header)}.gch")
 
     def check(self, header: str) -> bool:
         preload = [["-include", str(self.source(name))] for name in self.ready if name in reach(header)]
         return self.compiles(header, *(preload[0] if preload else []), "-x", "c++", "-fsyntax-only")
 
-    def check_all(self, headers: list[str], jobs: int) -> bool:
+    def check_together(self, headers: list[str]) -> bool:
+        source = self.work / "all.cpp"
+        source.write_text("".join(f"#include <{header}>\n" for header in headers))
+        command = [self.compiler, *FLAGS, *CUDA_FLAGS, *self.flags, "-fsyntax-only", str(source)]
+        clean = subprocess.run(command).returncode == 0
+        print(f"{self.compiler}: the {len(headers)} headers {'compile' if clean else 'do not compile'} together")
+        return clean
+
+    def check_alone(self, headers: list[str], jobs: int) -> bool:
         first = [name for name in PRECOMPILED if name in headers]
         with ThreadPoolExecutor(jobs) as pool:
             self.ready = [name for name, clean in zip(first, pool.map(self.precompile, first), strict=True) if clean]
             clean = len(self.ready) + sum(pool.map(self.check, [name for name in headers if name not in first]))
-        print(f"{self.compiler}: {clean} of {len(headers)} headers compile alone")
+        print(f"{self.compiler}: {clean} of {len(headers)} headers compile alone", flush=True)
         return clean == len(headers)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("compilers", nargs="+")
+    parser.add_argument("compilers", nargs="*", default=["g++", "clang++-19"])
     parser.add_argument("--libraries", type=Path, nargs="*", default=[], help="more directories of headers")
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--quick", action="store_true", help="only the front doors alone")
     arguments = parser.parse_args()
     headers = sorted(str(path.relative_to(INCLUDE)) for path in INCLUDE.rglob("*") if path.suffix in (".hpp", ".cuh"))
     if not any((directory / "cuda_bf16.h").exists() for directory in arguments.libraries):
@@ -88,10 +98,12 @@ def main() -> None:
         headers = [header for header in headers if not is_cuda(header)]
     # Naming the system's own directory would put it before the standard library's.
     flags = [f"-isystem{directory}" for directory in arguments.libraries if directory != Path("/usr/include")]
+    alone = [header for header in headers if not arguments.quick or header.count("/") == 1]
     results = []
     for compiler in arguments.compilers:
         with tempfile.TemporaryDirectory() as work:
-            results.append(Checker(compiler, flags, Path(work)).check_all(headers, arguments.jobs))
+            checker = Checker(compiler, flags, Path(work))
+            results += [checker.check_alone(alone, arguments.jobs), checker.check_together(headers)]
     sys.exit(0 if all(results) else 1)
 
 
