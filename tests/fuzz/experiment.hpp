@@ -20,18 +20,24 @@ struct Experiment : Target {
     const auto with_task = [](const Json& task, const Json& training = Json::object()) {
       return Json{{"task", task}, {"training", training}, {"variants", {"llama-canon"}}}.dump();
     };
-    std::vector<std::string> seeds{
+    const std::string every_key =
         R"({"format_version":1,"title":"a","task":"copy-small","metric":"loss","rates":[0.01,1],"seeds":[4,7],)"
         R"("model":{"width":16,"layers":2,"heads":2,"mlp_width":8,"tied":true,"norm_eps":1e-6,"init_deviation":0.1},)"
         R"("training":{"steps":9,"batch":2,"accumulate":2,"context":64,"warmup":1,"decay":"linear","floor":0,"beta1":0.8,)"
         R"("beta2":0.9,"eps":1e-8,"weight_decay":0,"clip":1,"log_every":2,"evaluations":3,"validation_size":1,)"
-        R"("test_size":1,"recompute":true},"variants":["gla","mamba2"],"pairs":[["gla","mamba2"]]})",
+        R"("test_size":1,"recompute":true},"variants":["gla","mamba2"],"pairs":[["gla","mamba2"]]})";
+    const std::string blocks =
         R"({"task":"mano-small","seeds":2,"variants":[{"name":"a","preset":"nope","canon":{"sites":"AC","taps":2},)"
         R"("mixer":{"window":4,"position":{"type":"alibi"}},"mlp":{"type":"experts","count":2,"top_k":1}},)"
-        R"({"name":"b","width":16,"blocks":[{"preset":"gdn-canon"},{"mixer":{"type":"mamba1"},"mlp":{"type":"none"}}]}]})",
+        R"({"name":"b","width":16,"blocks":[{"preset":"gdn-canon"},{"mixer":{"type":"mamba1"},"mlp":{"type":"none"}}]}]})";
+    const std::string controls =
         R"({"task":"copy-small","noise_floor":"gla","variants":["gla",)"
         R"({"name":"a","preset":"llama","match":{"variant":"gla","in":"flops","by":"mlp_width"}},)"
-        R"({"name":"b","blocks":[{"preset":"llama","repeat":2}],"match":{"variant":"a","in":"parameters"}}]})",
+        R"({"name":"b","blocks":[{"preset":"llama","repeat":2}],"match":{"variant":"a","in":"parameters"}}]})";
+    std::vector<std::string> seeds{
+        every_key,
+        blocks,
+        controls,
         with_task({{"name", "lano"}, {"grammar", "grammar.json"}}),
         with_task(
             Json::parse(R"({"name":"mixture","parts":[{"name":"copy-small","weight":2},{"name":"lano-small"}]})")),
