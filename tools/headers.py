@@ -51,12 +51,12 @@ class Checker:
     def source(self, header: str) -> Path:
         return self.work / (header.replace("/", "_") + ".h")
 
-    def compiles(self, header: str, *options: str) -> bool:
+    def compiles(self, header: str, *options: str, report: bool = True) -> bool:
         self.source(header).write_text(f"#include <{header}>\n")
         cuda = CUDA_FLAGS if is_cuda(header) else []
         command = [self.compiler, *FLAGS, *cuda, *self.flags, *options, str(self.source(header))]
         result = subprocess.run(command, capture_output=True, text=True)
-        if result.returncode != 0:
+        if result.returncode != 0 and report:
             print(f"{self.compiler}: {header}", *result.stderr.splitlines()[:12], sep="\n", flush=True)
         return result.returncode == 0
 
@@ -66,7 +66,11 @@ class Checker:
 
     def check(self, header: str) -> bool:
         preload = [["-include", str(self.source(name))] for name in self.ready if name in reach(header)]
-        return self.compiles(header, *(preload[0] if preload else []), "-x", "c++", "-fsyntax-only")
+        options = ["-x", "c++", "-fsyntax-only"]
+        if preload and self.compiles(header, *preload[0], *options, report=False):
+            return True
+        # g++ forgets which warnings a precompiled header has turned off, so only a plain failure counts.
+        return self.compiles(header, *options)
 
     def check_together(self, headers: list[str]) -> bool:
         source = self.work / "all.cpp"
