@@ -115,6 +115,26 @@ TEST_CASE("a learner sums its gradients with its peers', and resumes exactly") {
   CHECK(learner_results<Bf16>(test_device(), &twin, true) == learner_results<Bf16>(test_device(), &twin, false));
 }
 
+TEST_CASE("a model is inspected as on the CPU") {
+  if (no_card()) return;
+  set_thread_order(0);
+  Batch batch;
+  batch.add(std::vector<Token>{3, 1, 4, 1, 5});
+  const auto measured = [&](const auto& device) {
+    const auto weights = lively_weights<float>(rivals().layout(), {}, device);
+    const inspect::Trace trace = inspect::trace(rivals(), weights, batch);
+    std::vector<double> values = inspect::gradient_norms(rivals(), weights, batch);
+    for (const auto& list : {trace.cross_entropy, trace.state_rms, trace.mixing.sublayers.at(2)})
+      values.insert(values.end(), list.begin(), list.end());
+    for (const Index layer : {0, 1}) values.push_back(trace.gates.at(layer).mean);
+    return values;
+  };
+  std::vector<double> expected = measured(Cpu{});
+  std::vector<double> actual = measured(test_device());
+  REQUIRE(actual.size() == expected.size());
+  CHECK(difference(column(actual), column(expected)) < Tolerance<float>::logits);
+}
+
 TEST_CASE("in bf16, sums and updates too small for the type still add up") {
   if (no_card()) return;
   const Cuda& gpu = test_device();
