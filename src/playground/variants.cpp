@@ -213,8 +213,18 @@ Variant read_variant(const Fields& given, const Json& model, const playground::E
   };
   require(by_layers || size_at(1).parameters != size_at(2).parameters, given.prefix(),
           "match.by is mlp_width, which changes nothing in this variant");
-  setting = match.setting =
-      playground::matching_setting(match.target_size, match.measure, size_at, by_layers ? max_repeats : max_dimension);
+  const auto builds = [&](Index value) {
+    try {
+      return size_at(value).parameters > 0;
+    } catch (const Error&) {
+      return false;
+    }
+  };
+  Index least = 1;  // A memory may name layers that a shallow model lacks. Any other error comes again below.
+  for (const Index shared = std::min(sizes.layers, max_repeats); by_layers && least < shared && !builds(least);)
+    ++least;
+  setting = match.setting = playground::matching_setting(match.target_size, match.measure, size_at, least,
+                                                         by_layers ? max_repeats : max_dimension);
   Variant control = build();
   control.match = match;
   return control;

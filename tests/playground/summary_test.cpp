@@ -113,6 +113,7 @@ TEST_CASE("matching gives the published controls of the attention-only model") {
       {"name": "c", "preset": "san-iso-param", "match": {"variant": "b", "in": "depth"}},
       {"name": "d", "preset": "san-iso-param", "layers": 7}]})");
   std::vector<Index> layers;
+  layers.reserve(experiment.variants.size());
   for (const Variant& variant : experiment.variants) layers.push_back(variant.size.layers);
   CHECK(layers == std::vector<Index>{20, 4, 9, 20, 4, 9, 9, 7});
   for (std::size_t i = 0;
@@ -145,10 +146,17 @@ TEST_CASE("a control can be sized by its MLP, and a hybrid's blocks can repeat")
     {"name": "local", "layers": 4, "blocks": [{}, {"mixer": {"window": 2}, "repeat": 2}]}]})");
   // Canon has 4 · (5 · 32 + 2 · 96) taps in a layer, and an MLP 3 · 32 weights for each channel: 14.67 channels.
   CHECK(has(experiment.variants[1].description, R"("width":111)"));
-  CHECK(experiment.variants[1].size.parameters - experiment.variants[0].size.parameters == 2 * (15 * 96 - 1408));
+  CHECK(experiment.variants[1].size.parameters - experiment.variants[0].size.parameters == Index{2} * (1440 - 1408));
   CHECK(has(aligned(match_table(experiment)), "wider    llama-canon  parameters  mlp_width 111  +0.21%"));
   const Json blocks = Json::parse(experiment.variants[2].description)["blocks"];
   CHECK((blocks.size() == 3 && blocks[0]["mixer"]["window"] == 0 && blocks[2]["mixer"]["window"] == 2));
+}
+
+TEST_CASE("a control keeps the layers that its memory names") {
+  const Experiment experiment = parse_experiment(R"({"task": "memory-small", "model": {"layers": 5}, "variants": [
+    {"preset": "llama", "layers": 1},
+    {"name": "a", "memory": {"type": "engram", "layers": [2]}, "match": {"variant": "llama", "in": "parameters"}}]})");
+  CHECK(match_table(experiment).at(1).back() == "3 to 1");
 }
 
 TEST_CASE("the noise floor is taken at the chosen rate, and flags a verdict that lies within it") {

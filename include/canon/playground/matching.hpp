@@ -21,18 +21,18 @@ struct ModelSize {
 
 enum class MatchIn : std::uint8_t { Parameters, Flops, Depth };
 
-/// The setting of a control, from 1 to `most`, that gives the nearest number of parameters, or else the largest that
-/// does not exceed the target's FLOPs or depth. If even 1 does, it is 1. The control must grow with the setting.
+/// The setting of a control, from `least` to `most`, that gives the nearest number of parameters, or else the largest
+/// that does not exceed the target's FLOPs or depth. If all do, it is `least`. The control must grow with the setting.
 inline Index matching_setting(const ModelSize& target, MatchIn measure, const std::function<ModelSize(Index)>& control,
-                              Index most = max_repeats) {
+                              Index least = 1, Index most = max_repeats) {
   const auto excess = [&](Index setting) {
     const ModelSize size = control(setting);
     if (measure == MatchIn::Flops) return size.flops - target.flops;
     return static_cast<double>(measure == MatchIn::Depth ? size.layers - target.layers
                                                          : size.parameters - target.parameters);
   };
-  Index fits = 1;
-  Index exceeds = 2;
+  Index fits = least;
+  Index exceeds = least + 1;
   for (; exceeds <= most && excess(exceeds) <= 0; exceeds = std::min(2 * exceeds, most + 1)) fits = exceeds;
   while (exceeds - fits > 1) {
     const Index middle = (fits + exceeds) / 2;
