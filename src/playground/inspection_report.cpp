@@ -114,7 +114,12 @@ std::string inspection_text(const Inspections& steps) {
 
 std::string inspection_charts(const std::vector<Inspected>& models) {
   std::string html;
-  for (const Shown& shown : shown_measures) html += measure_charts(shown, models);
+  for (const Shown& shown : shown_measures) {
+    const std::string charts = measure_charts(shown, models);
+    if (charts.empty()) continue;
+    html += detail::join(html.empty() ? "<details open>" : "<details>", detail::tag("summary", shown.title), charts,
+                         "</details>\n");
+  }
   return html;
 }
 

@@ -7,7 +7,7 @@ namespace canon::playground {
 
 /// A table for each measure.
 std::string inspection_text(const Inspections& steps);
-/// A part of a page. One model has a line for each part of a measure, and several have a chart for each.
+/// A part of a page, folded by measure. One model has a line for each of its parts, and several have a chart for each.
 std::string inspection_charts(const std::vector<Inspected>& models);
 /// A page for one model, with no scripts and no links.
 std::string inspection_html(const std::string& title, const std::string& introduction, const Inspections& steps);
