@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 namespace cub {
@@ -24,7 +25,9 @@ struct DeviceRadixSort {
       const auto digits = [&](int i) { return (keys[i] & ((1ULL << end_bit) - 1)) >> begin_bit; };
       std::vector<int> order(count);
       std::iota(order.begin(), order.end(), 0);
-      std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return digits(a) < digits(b); });
+      // Not std::stable_sort, which clang 19 warns about in libstdc++ 12.
+      std::sort(order.begin(), order.end(),
+                [&](int a, int b) { return std::pair(digits(a), a) < std::pair(digits(b), b); });
       for (int i = 0; i < count; ++i) {
         sorted_keys[i] = keys[order[i]];
         sorted_values[i] = values[order[i]];
