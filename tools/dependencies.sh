@@ -25,7 +25,7 @@ library_packages=(libeigen3-dev catch2 libbenchmark-dev nlohmann-json3-dev libcl
 
 need_system_packages() {
   if have apt-get; then
-    apt_install g++ git cmake ninja-build "${library_packages[@]}" libopenmpi-dev openmpi-bin
+    apt_install g++ git cmake ninja-build "${library_packages[@]}" libdlpack-dev libopenmpi-dev openmpi-bin
     if have_cuda; then apt_install libboost-context-dev; fi
   else
     say "there is no apt here, so these must be installed already: a C++20 compiler, CMake, Ninja, git, Eigen, Catch2," \

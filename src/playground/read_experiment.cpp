@@ -103,7 +103,11 @@ void read_training(const Fields& file, const detail::TaskSetup& setup, Index pro
   real("beta1", training.beta1, 1, "at least 0 and below 1");
   real("beta2", training.beta2, 1, "at least 0 and below 1");
   real("weight_decay", training.weight_decay, 1e30, "zero or more");
-  real("clip", training.clip, 1e30, "zero or more");
+  if (merged.value("clip", Json()) == detail::special_number("Infinity")) {  // As PyTorch's users say "no clipping".
+    description["clip"] = training.clip = 0;
+  } else {
+    real("clip", training.clip, 1e30, "zero or more");
+  }
   description["eps"] = training.eps = fields.positive("eps", training.eps);
   training.recompute = fields.flag("recompute", false);
   read_extras(fields, training, description);

@@ -15,13 +15,15 @@ TEST_CASE("an experiment loads as people save it") {
   fs::create_symlink("blob", directory / "règles de base.json");
   write_file(directory / "première étude.json",
              "\xef\xbb\xbf{\r\n\"task\": {\"name\": \"lano-small\", \"grammar\": \"règles de base.json\"},\r\n"
-             "\"variants\": [\"llama\"], \"rates\": [1], \"training\": {\"steps\": 2e2, \"floor\": 1}}\r\n");
+             "\"variants\": [\"llama\"], \"rates\": [1], \"training\": {\"steps\": 2e2, \"floor\": 1,"
+             "\"clip\": Infinity}}\r\n");
   fs::create_symlink("première étude.json", directory / "link.json");
   const playground::Experiment experiment = playground::read_experiment(directory / "link.json");
   CHECK(Json::parse(experiment.task_description)["grammar"] == Json(tasks::Grammar::standard().levels()));
   CHECK(experiment.rates == std::vector{1.0});
   CHECK(experiment.training.steps == 200);
   CHECK(experiment.training.floor == 1);
+  CHECK(experiment.training.clip == 0);
 }
 
 TEST_CASE("a damaged experiment is refused with its cause") {
