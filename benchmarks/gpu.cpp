@@ -1,5 +1,6 @@
 // The CUDA kernels, each checked against the CPU and then timed with events, from a flushed cache.
 // With --smoke every size is tiny, which shows only that this program works.
+#include <canon/core/timing.hpp>
 #include <canon/cuda.cuh>
 #include <canon/testing/device_kernel.hpp>
 #include <canon/testing/fusion_cases.hpp>
@@ -69,8 +70,8 @@ std::pair<double, double> time_pair(benchmark::State& state, const std::function
     others.push_back(beside());
     state.SetIterationTime(times.emplace_back(Timer::get().seconds(work)));
   }
-  state.counters["median_us"] = 1e6 * median(times);
-  return {median(times), median(others)};
+  state.counters["median_us"] = 1e6 * detail::median(times);
+  return {detail::median(times), detail::median(others)};
 }
 
 void measure_on_gpu(benchmark::State& state, const std::function<void()>& work, const Cost& cost) {
@@ -115,7 +116,7 @@ void add_gpu_roofs() {
     std::vector<double> times;
     for ([[maybe_unused]] auto iteration : state)
       state.SetIterationTime(times.emplace_back(Timer::get().copy_seconds(bytes)));
-    state.counters["GB/s"] = 2 * static_cast<double>(bytes) / median(times) / 1e9;
+    state.counters["GB/s"] = 2 * static_cast<double>(bytes) / detail::median(times) / 1e9;
   });
 }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <canon/core/timing.hpp>
 #include <canon/canon.hpp>
 #include <canon/tasks/copy.hpp>
 #include <chrono>
@@ -20,12 +21,6 @@ constexpr Index symbols = 96;
 constexpr Index steps = 1500;
 constexpr Index batch_size = 16;
 
-double seconds_of(const auto& work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
 struct Result {
   double accuracy = 0;
   Index parameters = 0;
@@ -42,7 +37,7 @@ Result train(std::atomic<Index>& steps_done) {
   Trainer trainer(model, weights, {.rate = {.peak = 5e-3, .warmup = 50, .steps = steps}});
   Random random;
   double tokens = 0;
-  const double seconds = seconds_of([&] {
+  const double seconds = detail::seconds_of([&] {
     for (; trainer.steps() < steps; ++steps_done) {
       const Batch batch = task.batch(batch_size, random);
       trainer.step(batch);
@@ -97,8 +92,8 @@ void time_canon() {
   double copy = 1e9;
   double canon = 1e9;
   for (int i = 0; i < 10; ++i) {
-    copy = std::min(copy, seconds_of([&] { std::memcpy(y.data(), x.data(), x.size() * sizeof(float)); }));
-    canon = std::min(canon, seconds_of([&] { Cpu{}.run(op); }));
+    copy = std::min(copy, detail::seconds_of([&] { std::memcpy(y.data(), x.data(), x.size() * sizeof(float)); }));
+    canon = std::min(canon, detail::seconds_of([&] { Cpu{}.run(op); }));
   }
   require(y.back() == 2, "the Canon kernel gave ", y.back(), ", not 2");
   const double gigabytes = 2e-9 * sizeof(float) * rows * cols;

@@ -1,19 +1,13 @@
 // The target canon::benchmark: the two limits of one core, timing against them, and `main`.
 #include <algorithm>
+#include <canon/core/timing.hpp>
 #include <canon/cpu/simd.hpp>
 #include <canon/testing/benchmark.hpp>
-#include <chrono>
 #include <cstring>
 #include <vector>
 
 namespace canon::testing {
 namespace {
-
-double seconds_of(const auto& work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
 
 /// Runs independent multiply-adds for about two milliseconds, and returns the most FLOP/s seen so far, so that a
 /// disturbed measurement cannot flatter a kernel.
@@ -23,7 +17,7 @@ double fma_rate() {
   constexpr int rounds = 1 << 20;
   float start = 0.5F;
   benchmark::DoNotOptimize(start);
-  const double seconds = seconds_of([start] {
+  const double seconds = detail::seconds_of([start] {
     const Pack factor(start);
     std::array<Pack, chains> sums;
     CANON_UNROLL
@@ -46,7 +40,7 @@ double copy_seconds(Index bytes) {
   static std::vector<char> to;
   from.resize(std::max(bytes, std::ssize(from)), 1);
   to.resize(from.size());
-  return seconds_of([bytes] {
+  return detail::seconds_of([bytes] {
     std::memcpy(to.data(), from.data(), bytes);
     benchmark::ClobberMemory();
   });
@@ -54,7 +48,7 @@ double copy_seconds(Index bytes) {
 
 void add_roofs() {
   add_benchmark("roof/fma", 50, [](benchmark::State& state) {
-    for ([[maybe_unused]] auto iteration : state) state.SetIterationTime(seconds_of(fma_rate));
+    for ([[maybe_unused]] auto iteration : state) state.SetIterationTime(detail::seconds_of(fma_rate));
     state.counters["GFLOP/s"] = fma_rate() / 1e9;
   });
   for (const Index megabytes : {2, 64}) {
@@ -72,11 +66,11 @@ void measure(benchmark::State& state, const std::function<void()>& work, const C
   std::vector<double> roofs;
   for ([[maybe_unused]] auto iteration : state) {
     roofs.push_back(streams ? copy_seconds(cost.tensor_bytes) : fma_rate());
-    times.push_back(seconds_of(work));
+    times.push_back(detail::seconds_of(work));
     state.SetIterationTime(times.back());
   }
-  const double seconds = streams ? median(times) : *std::min_element(times.begin(), times.end());
-  state.counters["median_ms"] = 1e3 * median(times);
+  const double seconds = streams ? detail::median(times) : *std::min_element(times.begin(), times.end());
+  state.counters["median_ms"] = 1e3 * detail::median(times);
   if (cost.flops > 0) state.counters["GFLOP/s"] = cost.flops / seconds / 1e9;
   if (cost.flops > 0 && cost.bytes > 0) state.counters["FLOP/byte"] = cost.flops / cost.bytes;
   if (!streams) {
@@ -84,8 +78,8 @@ void measure(benchmark::State& state, const std::function<void()>& work, const C
     return;
   }
   state.counters["GB/s"] = cost.bytes / seconds / 1e9;
-  state.counters["%copy"] = 100 * cost.passes / 2 * median(roofs) / seconds;
-  state.counters["x_memcpy"] = seconds / median(roofs);
+  state.counters["%copy"] = 100 * cost.passes / 2 * detail::median(roofs) / seconds;
+  state.counters["x_memcpy"] = seconds / detail::median(roofs);
   const auto& caches = benchmark::CPUInfo::Get().caches;
   if (!caches.empty()) state.SetLabel(cost.bytes <= caches.back().size ? "fits in cache" : "exceeds cache");
 }
@@ -95,14 +89,14 @@ void compare(benchmark::State& state, const std::function<void()>& first, const 
   for (int i = 0; i < 2; ++i) first(), second();
   std::vector<double> ratios;
   for ([[maybe_unused]] auto iteration : state) {
-    const double base = seconds_of([&] {
+    const double base = detail::seconds_of([&] {
       for (int i = 0; i < repeats_of_first; ++i) first();
     });
-    const double seconds = seconds_of(second);
+    const double seconds = detail::seconds_of(second);
     state.SetIterationTime(seconds);
     ratios.push_back(repeats_of_first * seconds / base);
   }
-  state.counters["x_time"] = median(ratios);
+  state.counters["x_time"] = detail::median(ratios);
 }
 
 }  // namespace canon::testing

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <canon/canon.hpp>
 #include <canon/io.hpp>
-#include <chrono>
+#include <canon/core/timing.hpp>
 #include <filesystem>
 #include <vector>
 
@@ -17,13 +17,9 @@ using namespace canon;
 /// Calls `work` at least three times, and on until `seconds` have passed or it has had `most` calls.
 double median_ms(double seconds, Index most, const auto& work) {
   std::vector<double> times;
-  for (double total = 0; std::ssize(times) < most && (times.size() < 3 || total < seconds); total += times.back()) {
-    const auto start = std::chrono::steady_clock::now();
-    work();
-    times.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-  }
-  std::sort(times.begin(), times.end());
-  return 500 * (times[times.size() / 2] + times[(times.size() - 1) / 2]);
+  for (double total = 0; std::ssize(times) < most && (times.size() < 3 || total < seconds); total += times.back())
+    times.push_back(detail::seconds_of(work));
+  return 1000 * detail::median(times);
 }
 
 template <class T, class Device>

@@ -1,4 +1,5 @@
 #include <atomic>
+#include <canon/core/timing.hpp>
 #include <canon/io/checksum.hpp>
 #include <canon/playground/comparison.hpp>
 #include <canon/playground/directory_lock.hpp>
@@ -19,12 +20,6 @@ std::string folder_name(const std::string& name) {
   return plain + "-" + detail::fingerprint(name, 8);
 }
 
-double seconds_of(const auto& work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
 /// The time of a step, with its share of the evaluations. Large batches are timed in part.
 double time_step(const Run& run, const Machine& machine) {
   const Training& training = run.experiment->training;
@@ -39,10 +34,10 @@ double time_step(const Run& run, const Machine& machine) {
   };
   const Index cases = std::clamp<Index>(1024 / training.context, 1, training.validation_size);
   tasks::Tally unused;
-  const double scoring = seconds_of([&] { task.score(*learner, run.stream(tasks::Split::Validation), cases, unused); });
+  const double scoring = detail::seconds_of([&] { task.score(*learner, run.stream(tasks::Split::Validation), cases, unused); });
   step();  // The first allocates.
   double stepping = 0;
-  while (stepping < 0.2 && steps <= training.steps / 20 + 1) stepping += seconds_of(step);
+  while (stepping < 0.2 && steps <= training.steps / 20 + 1) stepping += detail::seconds_of(step);
   const Index scored =
       (std::min(training.evaluations, training.steps) + 1) * training.validation_size + training.test_size;
   return stepping / static_cast<double>((steps - 1) * windows) *

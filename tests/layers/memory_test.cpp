@@ -226,5 +226,7 @@ TEST_CASE("memories refuse what they cannot do") {
   Session session(bare.model, bare.weights);
   Matrix<double> x(2, width);
   CHECK_ERROR("needs tokens", session.forward(x.view(), x.view()));
-  CHECK(session.position() == 0);
+  Status status;
+  session.forward(x.view(), x.view(), &status);
+  CHECK((!status.ok() && session.position() == 0));
 }

@@ -65,7 +65,12 @@ class BasicBlock {
 
   static constexpr Recipe recipe(const Options&) { return detail::recipe_of<Token>(); }
 
-  const CanonSettings& canon() const { return canon_; }
+  /// Without the sites of a half that it does not have.
+  CanonSettings canon() const {
+    CanonSettings own = canon_;
+    if (!has_channel_mixer) own.sites = own.sites & At::AB;
+    return own;
+  }
   const Scheme& scheme() const { return first_.scheme(); }
   const Memory& memory() const { return memory_.memory(); }
   const Token& token_mixer() const { return first_.mixer(); }

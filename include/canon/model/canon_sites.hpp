@@ -29,14 +29,7 @@ std::vector<CanonTaps<T>> canon_taps(const M& model, const Parameters<T, Device>
   std::vector<CanonTaps<T>> all;
   for (Index layer = 0; layer < model.layers(); ++layer) {
     CanonSettings settings;
-    model.visit(layer, [&](const auto& block) {
-      if constexpr (requires { block.spec(); }) {
-        settings = block.spec().canon;
-      } else {
-        settings = block.canon();
-        if (!block.has_channel_mixer) settings.sites = settings.sites & At::AB;
-      }
-    });
+    model.visit(layer, [&](const auto& block) { settings = block.canon(); });
     const auto add = [&](At site, const std::string& scope) {
       if (!contains(settings.sites, site)) return;
       const auto tensor = [&](const char* name) {

@@ -16,7 +16,7 @@ class DynamicBlock {
   using ResidualScheme = AnyResidual;
 
   DynamicBlock(const Scope& scope, const BlockSpec& spec)
-      : canon_(spec.canon), first_(scope, token_sublayer, spec.mixer, spec.canon, spec.residual),
+      : canon_(normalized(spec).canon), first_(scope, token_sublayer, spec.mixer, spec.canon, spec.residual),
         memory_(scope, scheme().streams(), spec.memory) {
     if (!std::holds_alternative<NoChannelMixer::Options>(spec.mlp))
       second_.emplace(scope, channel_sublayer, spec.mlp, spec.canon, spec.residual);
@@ -29,11 +29,12 @@ class DynamicBlock {
     return is_mamba ? mamba_recipe : linear_attention_recipe;
   }
 
+  const CanonSettings& canon() const { return canon_; }
   const AnyResidual& scheme() const { return first_.scheme(); }
 
   BlockSpec spec() const {
-    return normalized({first_.mixer().describe(), second_ ? second_->mixer().describe() : NoChannelMixer::Options{},
-                       canon_, scheme().describe(), memory_.memory().describe()});
+    return {first_.mixer().describe(), second_ ? second_->mixer().describe() : NoChannelMixer::Options{},
+                       canon_, scheme().describe(), memory_.memory().describe()};
   }
 
   auto operator()(auto& ctx, const auto& stream) const {

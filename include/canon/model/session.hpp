@@ -86,6 +86,7 @@ class Session : public detail::SlotKeeper<T, Device> {
     arguments.shape("x", x, x.rows, model_.width());
     arguments.shape("y", y, x.rows, x.cols);
     if (y.data != x.data || y.stride != x.stride) arguments.apart("y", y, {{"x", x}});
+    arguments.expect(!model_.layout().has_tables(), "this model's memory needs tokens, not only activations");
     check_outside(arguments, "x", x);
     check_outside(arguments, "y", y);
     check(arguments, sequences, x.rows);

@@ -34,11 +34,6 @@ void measure(benchmark::State& state, const std::function<void()>& work, const C
 void compare(benchmark::State& state, const std::function<void()>& first, const std::function<void()>& second,
              int repeats_of_first = 1);
 
-inline double median(std::vector<double> values) {
-  std::sort(values.begin(), values.end());
-  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
-}
-
 inline int failed_benchmarks = 0;
 
 /// Registers a benchmark with a fixed number of runs. If its body raises an Error, it gets no timing and the program
