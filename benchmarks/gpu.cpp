@@ -4,6 +4,7 @@
 #include <canon/cuda.cuh>
 #include <canon/testing/device_kernel.hpp>
 #include <canon/testing/fusion_cases.hpp>
+#include <canon/testing/internal_cases.hpp>
 #include <canon/testing/model_checks.hpp>
 #include <iostream>
 
@@ -11,6 +12,8 @@
 
 namespace bench {
 namespace {
+
+using namespace canon::detail::cases;
 
 using detail::check;
 
@@ -108,7 +111,7 @@ Cost passes(double count, Index cols, Index element = 2) {
 
 void add_gpu_roofs() {
   add_benchmark("roof/launch", sizes.runs, [](benchmark::State& state) {
-    const DeviceMatrix<float, Cuda> one(Timer::get().gpu, Matrix<float>(1, 1).view());
+    const detail::DeviceMatrix<float, Cuda> one(Timer::get().gpu, Matrix<float>(1, 1).view());
     measure_on_gpu(state, [&] { Timer::get().gpu.run(op::Add<float>{one.view(), {}, one.view()}); }, {});
   });
   add_benchmark("roof/copy", sizes.runs, [](benchmark::State& state) {
@@ -175,8 +178,8 @@ struct LlamaBlock {
   Backprop<Bf16, Cuda> backprop{block, weights};
   Session<Bf16, Cuda> session{block, weights, {.capacity = 2 * sizes.tokens + 64, .max_chunk = sizes.tokens}};
   Random random;
-  DeviceMatrix<Bf16, Cuda> x{gpu, Matrix<float>::uniform(sizes.tokens, sizes.width, random).view()};
-  DeviceMatrix<Bf16, Cuda> y{gpu, Matrix<float>(sizes.tokens, sizes.width).view()};
+  detail::DeviceMatrix<Bf16, Cuda> x{gpu, Matrix<float>::uniform(sizes.tokens, sizes.width, random).view()};
+  detail::DeviceMatrix<Bf16, Cuda> y{gpu, Matrix<float>(sizes.tokens, sizes.width).view()};
 
   LlamaBlock() { run("forward"); }
 
@@ -224,7 +227,7 @@ int main(int argc, char** argv) try {
   bench::add_block();
   benchmark::RunSpecifiedBenchmarks();
   benchmark::Shutdown();
-  return canon::testing::failed_benchmarks > 0 ? 1 : 0;
+  return canon::detail::failed_benchmarks > 0 ? 1 : 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

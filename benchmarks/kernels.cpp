@@ -1,11 +1,13 @@
 // Each kernel, checked against its plain reference and then timed.
 #include <canon/testing/fusion_cases.hpp>
-#include <canon/testing/stream_cases.hpp>
+#include <canon/testing/internal_cases.hpp>
 
 #include "suites.hpp"
 
 namespace bench {
 namespace {
+
+using namespace canon::detail::cases;
 
 Cost passes(double count, Index rows, Index cols, Index flops_each = 0) {
   return {static_cast<double>(flops_each * rows * cols), rows * cols * 4, count};

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 #include <atomic>
-#include <canon/core/timing.hpp>
 #include <canon/canon.hpp>
+#include <canon/core/timing.hpp>
 #include <canon/tasks/copy.hpp>
 #include <chrono>
 #include <cstdio>

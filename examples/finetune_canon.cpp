@@ -50,7 +50,8 @@ void finetune(const Settings& settings) {
     std::cout << "loss after " << step << " steps: " << trainer.step(batch).loss.cross_entropy << '\n' << std::flush;
   }
   std::cout << "loss after " << settings.steps << " steps: " << trainer.evaluate(batch).cross_entropy << '\n';
-  if (!settings.output.empty()) save(settings.output, model, weights, {.extra_config = checkpoint.config().json});
+  if (!settings.output.empty())
+    save_checkpoint(settings.output, model, weights, {.extra_config = checkpoint.config().json});
 }
 
 }  // namespace

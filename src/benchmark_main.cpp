@@ -110,5 +110,5 @@ int main(int argc, char** argv) {
   for (int i = 0; i < 100; ++i) fma_rate();
   benchmark::RunSpecifiedBenchmarks();
   benchmark::Shutdown();
-  return failed_benchmarks > 0 ? 1 : 0;
+  return canon::detail::failed_benchmarks > 0 ? 1 : 0;
 }

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-namespace canon::playground {
+namespace canon::detail::playground {
 struct Machine;
 }
 
@@ -57,7 +57,7 @@ using Figures = std::vector<std::pair<std::string, double>>;
 void logits(const LogitsArguments& arguments);
 /// `canon-cuda` does these itself, and `canon` hands the command line over to it.
 void logits_on_cuda(const LogitsArguments& arguments);
-void learn_on_cuda(canon::playground::Machine& machine, char** command_line);
+void learn_on_cuda(canon::detail::playground::Machine& machine, char** command_line);
 void time(const TimeArguments& arguments);
 Figures time_on_cuda(const TimeArguments& arguments);
 void info(const InfoArguments& arguments);

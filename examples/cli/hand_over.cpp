@@ -21,4 +21,6 @@ namespace {
 
 void cli::logits_on_cuda(const LogitsArguments& arguments) { hand_over(arguments.command_line); }
 cli::Figures cli::time_on_cuda(const TimeArguments& arguments) { hand_over(arguments.command_line); }
-void cli::learn_on_cuda(canon::playground::Machine& /*machine*/, char** command_line) { hand_over(command_line); }
+void cli::learn_on_cuda(canon::detail::playground::Machine& /*machine*/, char** command_line) {
+  hand_over(command_line);
+}

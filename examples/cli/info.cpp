@@ -23,7 +23,7 @@ void info(const InfoArguments& arguments) {
       {"parameters", config.stored_parameter_count(layout)},
       {"canon_parameters", layout.canon_parameter_count()},
       {"conv_b_parameters", config.conv_parameter_count(layout)},
-      {"tensors", canon::stored_tensors(layout, config.names).size()},
+      {"tensors", canon::detail::stored_tensors(layout, config.names).size()},
       {"tokens", arguments.tokens},
       {"flops_per_token", flops},
       {"train_flops_per_token", 3 * flops},

@@ -3,9 +3,9 @@
 
 #include "commands.hpp"
 
-void cli::learn_on_cuda(canon::playground::Machine& machine, char** /*command_line*/) {
+void cli::learn_on_cuda(canon::detail::playground::Machine& machine, char** /*command_line*/) {
   using namespace canon;
-  using namespace canon::playground;
+  using namespace canon::detail::playground;
   if (const char* missing = Cuda::unavailable()) detail::fail(missing);
   machine.cuda = [](const Config& config, const Machine& own, const LearnerOptions& options) {
     int cards = 1;

@@ -23,7 +23,7 @@ struct Input {
 inline Input read_input(const std::string& path, Index vocab) {
   const Safetensors file(path);
   const FileTensor& ids = file["input_ids"];
-  require(ids.shape.size() == 2 && !ids.bytes.empty(), ids.label, " is ", to_string(ids.shape),
+  require(ids.shape.size() == 2 && !ids.bytes.empty(), ids.label, " is ", detail::shape_text(ids.shape),
           ", but must be [batch, tokens] and not empty");
   Input input{{}, ids.shape[0], ids.shape[1]};
   for (const std::int64_t id : ids.integers()) {
@@ -81,7 +81,7 @@ void write_logits(const LogitsArguments& arguments, const Device& device) {
     const double loss =
         Backprop(model, weights, {.auxiliary_loss = false}).backward(batch, gradients.emplace(weights)).cross_entropy;
     outputs.push_back(OutputTensor::floats("loss", written, {1}, [loss] { return std::vector{loss}; }));
-    for (const OutputTensor& tensor : output_tensors(*gradients, checkpoint.config().names, written, "grad."))
+    for (const OutputTensor& tensor : detail::output_tensors(*gradients, checkpoint.config().names, written, "grad."))
       outputs.push_back(tensor);
   }
   write_safetensors(arguments.output, outputs);

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 #include <canon/canon.hpp>
-#include <canon/io.hpp>
 #include <canon/core/timing.hpp>
+#include <canon/io.hpp>
 #include <filesystem>
 #include <vector>
 

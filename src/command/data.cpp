@@ -11,13 +11,13 @@
 namespace canon::command {
 
 int list_tasks() {
-  playground::Table table{{"task", "kind", "steps", "settings, as changes to those of the kind"}};
-  for (const playground::TaskPreset& preset : playground::task_presets()) {
+  detail::playground::Table table{{"task", "kind", "steps", "settings, as changes to those of the kind"}};
+  for (const detail::playground::TaskPreset& preset : detail::playground::task_presets()) {
     const Json steps = Json::parse(preset.training).value("steps", Json());
     table.push_back(
         {preset.name, preset.kind, steps.is_null() ? "-" : steps.dump(), Json::parse(preset.settings).dump()});
   }
-  std::cout << playground::aligned(table);
+  std::cout << detail::playground::aligned(table);
   return 0;
 }
 
@@ -41,7 +41,7 @@ int data(const DataArguments& arguments) {
 
 int grammar(const GrammarArguments& arguments) {
   if (arguments.draw) {
-    std::cout << grammar_json(draw_grammar(detail::parse_json(*arguments.draw, "--draw"), "--draw: ")) << '\n';
+    std::cout << grammar_json(detail::draw_grammar(detail::parse_json(*arguments.draw, "--draw"), "--draw: ")) << '\n';
     return 0;
   }
   const tasks::Grammar rules = arguments.file ? read_grammar(*arguments.file) : tasks::Grammar::standard();

@@ -14,14 +14,14 @@ namespace {
 struct Record {
   Json settings = Json::object();
   Index step = 0;
-  playground::Inspections inspections{};
+  detail::playground::Inspections inspections{};
 };
 
 Record record_in(const std::filesystem::path& directory) {
   const std::filesystem::path path = directory / detail::resume_file_name;
   if (!detail::is_file(path)) return {};
   const detail::RunState state = detail::ResumeFile(path).state();
-  return {Json::parse(state.settings), state.step, playground::parse_inspections(state.metrics, path.string())};
+  return {Json::parse(state.settings), state.step, detail::playground::parse_inspections(state.metrics, path.string())};
 }
 
 detail::TaskSetup task_for(const InspectArguments& arguments, const detail::Fields& run) {
@@ -36,8 +36,9 @@ detail::TaskSetup task_for(const InspectArguments& arguments, const detail::Fiel
 }  // namespace
 
 int inspect(const InspectArguments& arguments, const Program& program) {
-  const playground::Machine machine = machine_for(arguments.machine, program);
-  const std::unique_ptr<playground::Learner> learner = playground::open_learner(arguments.directory, machine, 1);
+  const detail::playground::Machine machine = machine_for(arguments.machine, program);
+  const std::unique_ptr<detail::playground::Learner> learner =
+      detail::playground::open_learner(arguments.directory, machine, 1);
   Record record = record_in(arguments.directory);
   const detail::Fields run(record.settings, arguments.directory + ": ");
   const detail::TaskSetup setup = task_for(arguments, run);
@@ -49,9 +50,9 @@ int inspect(const InspectArguments& arguments, const Program& program) {
   require(context >= 2, "--context is ", context, ", but must be at least 2");
   setup.task->check_context(context);
   const auto seed = static_cast<std::uint64_t>(run.integer("seed", 0, 0, Index{1} << 48));
-  playground::Inspection now =
-      playground::Inspection::of(*learner, *setup.task, {seed, tasks::Split::Validation, context}, arguments.count);
-  playground::Inspection& recorded = record.inspections[record.step];
+  detail::playground::Inspection now = detail::playground::Inspection::of(
+      *learner, *setup.task, {seed, tasks::Split::Validation, context}, arguments.count);
+  detail::playground::Inspection& recorded = record.inspections[record.step];
   now.measures.merge(recorded.measures);  // The size of the last step is known only from the record.
   recorded = now;
 
@@ -64,10 +65,11 @@ int inspect(const InspectArguments& arguments, const Program& program) {
     const std::filesystem::path page = arguments.output.empty()
                                            ? std::filesystem::path(arguments.directory) / "inspection.html"
                                            : std::filesystem::path(arguments.output);
-    detail::replace_file(page, playground::inspection_html(arguments.directory, introduction, record.inspections));
+    detail::replace_file(page,
+                         detail::playground::inspection_html(arguments.directory, introduction, record.inspections));
     if (!arguments.json)
       std::cout << introduction << '\n'
-                << playground::inspection_text(record.inspections) << "\nSee " << page.string() << '\n';
+                << detail::playground::inspection_text(record.inspections) << "\nSee " << page.string() << '\n';
   }
   for (const auto& [step, inspection] : record.inspections) {
     if (arguments.json) std::cout << Json{{"step", step}, {"inspection", inspection.measures}} << '\n';

@@ -2,15 +2,16 @@
 #pragma once
 
 #include <canon/core/scalar.hpp>
+#include <canon/playground/command.hpp>
 #include <functional>
 #include <map>
 #include <optional>
 #include <string>
 
-namespace canon::playground {
-class Models;
+namespace canon::detail::playground {
+
 struct Machine;
-}  // namespace canon::playground
+}  // namespace canon::detail::playground
 
 namespace canon::command {
 
@@ -18,7 +19,7 @@ namespace canon::command {
 struct Program {
   const playground::Models* models = nullptr;
   /// Sets the machine's `cuda`, or hands the command line over to a program that can. It comes before all else.
-  std::function<void(playground::Machine&)> use_cuda{};
+  std::function<void(detail::playground::Machine&)> use_cuda{};
 };
 
 struct MachineArguments {
@@ -78,7 +79,7 @@ struct GrammarArguments {
   std::optional<std::string> file, draw;
 };
 
-playground::Machine machine_for(const MachineArguments& arguments, const Program& program);
+detail::playground::Machine machine_for(const MachineArguments& arguments, const Program& program);
 
 int train(const TrainArguments& arguments, const Program& program);
 int compare(const CompareArguments& arguments, const Program& program);

@@ -15,7 +15,7 @@
 namespace canon::command {
 namespace {
 
-using namespace playground;
+using namespace detail::playground;
 using detail::join;
 namespace fs = std::filesystem;
 
@@ -127,9 +127,9 @@ int train(const TrainArguments& arguments, const Program& program) {
                  join("step ", done, ", loss ", format_score(loss, tasks::Unit::Nats)));
       return stop_signal == 0;
     };
-    history =
-        History::parse(playground::train(run, directory, {machine, ranks, arguments.checkpoint_seconds, keep_going}),
-                       directory.string());
+    history = History::parse(
+        detail::playground::train(run, directory, {machine, ranks, arguments.checkpoint_seconds, keep_going}),
+        directory.string());
   }
   ranks.finish();
   if (history.status == History::Status::Unfinished) return stopped(ranks, directory);

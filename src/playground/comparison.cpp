@@ -7,7 +7,7 @@
 #include <chrono>
 #include <future>
 
-namespace canon::playground {
+namespace canon::detail::playground {
 namespace {
 
 namespace fs = std::filesystem;
@@ -34,7 +34,8 @@ double time_step(const Run& run, const Machine& machine) {
   };
   const Index cases = std::clamp<Index>(1024 / training.context, 1, training.validation_size);
   tasks::Tally unused;
-  const double scoring = detail::seconds_of([&] { task.score(*learner, run.stream(tasks::Split::Validation), cases, unused); });
+  const double scoring =
+      detail::seconds_of([&] { task.score(*learner, run.stream(tasks::Split::Validation), cases, unused); });
   step();  // The first allocates.
   double stepping = 0;
   while (stepping < 0.2 && steps <= training.steps / 20 + 1) stepping += detail::seconds_of(step);
@@ -170,4 +171,4 @@ std::optional<Summary> Comparison::run(const Watch& watch) {
   return summary;
 }
 
-}  // namespace canon::playground
+}  // namespace canon::detail::playground

@@ -2,7 +2,7 @@
 #include <canon/playground/html.hpp>
 #include <canon/playground/inspection_report.hpp>
 
-namespace canon::playground {
+namespace canon::detail::playground {
 namespace {
 
 using detail::Chart;
@@ -145,4 +145,4 @@ std::string html_report(const Summary& summary) {
   return detail::html_page(experiment.title, html + tag("h2", "Settings") + settings_html(experiment));
 }
 
-}  // namespace canon::playground
+}  // namespace canon::detail::playground

@@ -2,7 +2,7 @@
 #include <canon/io/json.hpp>
 #include <canon/playground/inspection.hpp>
 
-namespace canon::playground {
+namespace canon::detail::playground {
 namespace {
 
 /// Weighted means, by measure, part and place on the curve.
@@ -113,7 +113,7 @@ Inspections parse_inspections(std::string_view metrics, const std::string& sourc
   return inspections;
 }
 
-}  // namespace canon::playground
+}  // namespace canon::detail::playground
 
 namespace canon::detail {
 

@@ -2,7 +2,7 @@
 #include <canon/playground/inspection_report.hpp>
 #include <set>
 
-namespace canon::playground {
+namespace canon::detail::playground {
 namespace {
 
 struct Shown {
@@ -133,4 +133,4 @@ std::string inspection_html(const std::string& title, const std::string& introdu
   return detail::html_page(title, html);
 }
 
-}  // namespace canon::playground
+}  // namespace canon::detail::playground

@@ -9,7 +9,7 @@
 #include <mpi.h>
 #endif
 
-namespace canon::playground {
+namespace canon::detail::playground {
 namespace {
 
 /// Open MPI's mpirun sets the first, and MPICH's and Slurm's srun one of the others.
@@ -107,4 +107,4 @@ void Ranks::broadcast(std::string& /*bytes*/, Index /*from*/) const {}
 
 #endif
 
-}  // namespace canon::playground
+}  // namespace canon::detail::playground

@@ -1,6 +1,6 @@
 #include <canon/playground/readers.hpp>
 
-namespace canon::playground {
+namespace canon::detail::playground {
 namespace {
 
 using detail::changed;
@@ -53,7 +53,7 @@ void read_muon(const Fields& fields, const TaskPreset& preset, Training& trainin
   fields.expect(muon.momentum >= 0 && muon.momentum < 1, "muon_momentum", "at least 0 and below 1");
   description["muon_weight_decay"] = muon.weight_decay = fields.real("muon_weight_decay", muon.weight_decay);
   fields.expect(muon.weight_decay >= 0 && muon.weight_decay < 1e30, "muon_weight_decay", "zero or more");
-  constexpr std::array scales{"shape", "like_adam"};
+  constexpr std::array scales{"aspect", "like_adam"};
   const std::size_t scale = fields.choice("muon_scale", scales, scales[0]);
   muon.scale = static_cast<MuonOptions::Scale>(scale);
   description["muon_scale"] = scales[scale];
@@ -221,4 +221,4 @@ Experiment read_experiment(const std::filesystem::path& file, const Models* mode
   return detail::with_prefix(file.string() + ": ", [&] { return read(json, {file.parent_path(), models}); });
 }
 
-}  // namespace canon::playground
+}  // namespace canon::detail::playground

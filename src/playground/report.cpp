@@ -1,7 +1,7 @@
 // The tables of a summary, as text and as CSV.
 #include <canon/playground/report.hpp>
 
-namespace canon::playground {
+namespace canon::detail::playground {
 namespace {
 
 using detail::join;
@@ -252,4 +252,4 @@ std::string verdicts_csv(const Summary& summary) {
   return csv(table);
 }
 
-}  // namespace canon::playground
+}  // namespace canon::detail::playground

@@ -102,9 +102,9 @@ void ResumeFile::check_settings(const std::string& settings) const {
 
 std::string_view ResumeFile::bytes_for(const playground::StateTensor& tensor) const {
   const FileTensor& stored = file_[tensor.name];
-  const Shape shape{tensor.rows, tensor.cols};
+  const TensorShape shape{tensor.rows, tensor.cols};
   require(stored.dtype == "F32" && stored.shape == shape, stored.label, " is ", stored.dtype, " ",
-          to_string(stored.shape), ", but the model needs F32 ", to_string(shape));
+          shape_text(stored.shape), ", but the model needs F32 ", shape_text(shape));
   return stored.bytes;
 }
 
@@ -114,7 +114,7 @@ void ResumeFile::restore(const playground::StateTensor& tensor, std::string_view
 
 }  // namespace canon::detail
 
-namespace canon::playground {
+namespace canon::detail::playground {
 
 History History::parse(std::string_view metrics, const std::string& source) {
   History history;
@@ -135,4 +135,4 @@ History History::parse(std::string_view metrics, const std::string& source) {
   return history;
 }
 
-}  // namespace canon::playground
+}  // namespace canon::detail::playground

@@ -6,7 +6,7 @@
 #include <chrono>
 #include <optional>
 
-namespace canon::playground {
+namespace canon::detail::playground {
 namespace {
 
 namespace fs = std::filesystem;
@@ -266,4 +266,4 @@ std::unique_ptr<Learner> open_learner(const fs::path& directory, const Machine& 
   return learner;
 }
 
-}  // namespace canon::playground
+}  // namespace canon::detail::playground

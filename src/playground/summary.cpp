@@ -2,7 +2,7 @@
 #include <canon/playground/report.hpp>
 #include <canon/playground/summary.hpp>
 
-namespace canon::playground {
+namespace canon::detail::playground {
 namespace {
 
 using detail::join;
@@ -191,4 +191,4 @@ std::string Summary::edge(std::size_t variant) const {
   return last == 0 ? "" : best == 0 ? "lowest" : best == last ? "highest" : "";
 }
 
-}  // namespace canon::playground
+}  // namespace canon::detail::playground

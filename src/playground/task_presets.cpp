@@ -3,7 +3,7 @@
 #include <canon/core/scalar.hpp>
 #include <canon/playground/task_presets.hpp>
 
-namespace canon::playground {
+namespace canon::detail::playground {
 namespace {
 
 using detail::join;
@@ -180,4 +180,4 @@ const std::vector<TaskPreset>& task_presets() {
   return all;
 }
 
-}  // namespace canon::playground
+}  // namespace canon::detail::playground

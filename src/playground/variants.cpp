@@ -10,7 +10,6 @@
 namespace canon::detail {
 namespace {
 
-using playground::BlockSizes;
 using playground::MatchIn;
 using playground::Models;
 using playground::ModelSize;
@@ -232,7 +231,7 @@ Variant read_variant(const Fields& given, const Json& model, const playground::E
 
 }  // namespace canon::detail
 
-namespace canon::playground {
+namespace canon::detail::playground {
 
 std::unique_ptr<Learner> make_learner(const std::string& description, const Machine& machine,
                                       const LearnerOptions& options) {
@@ -260,4 +259,4 @@ std::unique_ptr<Learner> open_checkpoint(const std::filesystem::path& directory,
   return detail::learner_for(checkpoint.config(), machine, {.capacity = capacity, .checkpoint = &checkpoint});
 }
 
-}  // namespace canon::playground
+}  // namespace canon::detail::playground

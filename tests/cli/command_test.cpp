@@ -13,9 +13,9 @@ struct Fixture {
   presets::LlamaCanon model{{.vocab = 9, .width = 16}};
   Parameters<float> weights = lively_weights<float>(model.layout());
 
-  Fixture() { save(directory / "model", model, weights); }
+  Fixture() { save_checkpoint(directory / "model", model, weights); }
 
-  Outcome logits(const std::vector<Token>& ids, const Shape& shape, const std::string& flags = "",
+  Outcome logits(const std::vector<Token>& ids, const TensorShape& shape, const std::string& flags = "",
                  const char* output = "out") const {
     const auto bytes = [&] {
       return std::string(reinterpret_cast<const char*>(ids.data()), ids.size() * sizeof(Token));
@@ -33,7 +33,7 @@ TEST_CASE_METHOD(Fixture, "canon logits gives the library's logits in any chunks
   for (const char* flags : {"", "--chunk 1", "--chunk 3 --gradients", "--chunk 99 --dtype f64 --threads 2"}) {
     REQUIRE(logits(ids, {2, 7}, flags).status == 0);
     const Safetensors output(directory / "out");
-    CHECK(output["logits"].shape == Shape{2, 7, 9});
+    CHECK(output["logits"].shape == TensorShape{2, 7, 9});
     std::vector<float> values = output["logits"].floats<float>();
     CHECK(difference(View<float>{&values[63], 7, 9}, logits_of(model, weights, std::span(ids).last(7)).view()) < 1e-5);
     CHECK(output.tensors().contains("grad.model.layers.0.canonA.weight") ==
@@ -66,7 +66,7 @@ TEST_CASE_METHOD(Fixture, "the command runs on CUDA, or says what is missing") {
   const Outcome outcome = logits({1, 2}, {1, 2}, "--device cuda");
   if (outcome.status != 0)
     return check_refused(outcome, outcome.errors.find("driver") != std::string::npos ? "NVIDIA driver" : "no CUDA");
-  CHECK(Safetensors(directory / "out")["logits"].shape == Shape{1, 2, 9});
+  CHECK(Safetensors(directory / "out")["logits"].shape == TensorShape{1, 2, 9});
 }
 
 TEST_CASE_METHOD(Fixture, "canon info reads checkpoints, configs and presets") {

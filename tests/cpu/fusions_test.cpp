@@ -32,7 +32,7 @@ Matrix<float> continued(Case spec, bool fused) {
           canon.history = history;
           canon.sequences.slots = slots;
         };
-        if constexpr (Fusion<Op>) remember(op.canon);
+        if constexpr (detail::Fusion<Op>) remember(op.canon);
         if constexpr (std::same_as<Op, op::CanonForward<float>>) remember(op);
         threads.run(op);
       },

@@ -1,11 +1,12 @@
 // Each kernel against its plain reference, on awkward shapes.
 #include <canon/testing/cases.hpp>
-#include <canon/testing/stream_cases.hpp>
+#include <canon/testing/internal_cases.hpp>
 
 #include "support/test.hpp"
 
 using namespace canon;
 using namespace canon::testing;
+using namespace canon::detail::cases;
 
 namespace {
 

@@ -75,6 +75,6 @@ TEST_CASE("the sigmoid keeps its relative accuracy over the whole range of exp")
   CHECK(std::vector(y.begin(), y.begin() + 4) == std::vector<float>{0, 0, 1, 1});
   CHECK(std::isnan(y[4]));
   double worst = 0;
-  for (Index i = 5; i < count; ++i) worst = std::max(worst, std::abs(y[i] / plain::sigmoid(x[i]) - 1));
+  for (Index i = 5; i < count; ++i) worst = std::max(worst, std::abs(y[i] / detail::plain::sigmoid(x[i]) - 1));
   CHECK(worst < 4e-7);
 }

@@ -12,15 +12,15 @@ struct Routed {
   static constexpr std::array<double, 12> probabilities{0.5, 0.3, 0.2, 0.6, 0.1, 0.3, 0.25, 0.25, 0.5, 0.7, 0.2, 0.1};
   std::vector<Index> experts, places, groups = std::vector<Index>(4), demand = std::vector<Index>(3);
   std::vector<double> weights;
-  op::Routes routes;
+  detail::op::Routes routes;
   double loss = 0;
 
-  Routed(Index top_k, const op::Router& router)
+  Routed(Index top_k, const detail::op::Router& router)
       : experts(4 * top_k), places(4 * top_k), weights(4 * top_k),
         routes{{experts.data(), 4, top_k}, {places.data(), 4, top_k}, {groups.data(), 1, 4}, {demand.data(), 1, 3}} {
     Matrix<double> logits(View<const double>{probabilities.data(), 4, 3});
     logits.apply([](double p) { return std::log(p) + 2; });
-    Cpu{}.run(op::RouteForward<double>{logits.view(), router, {weights.data(), 4, top_k}, routes, &loss});
+    Cpu{}.run(detail::op::RouteForward<double>{logits.view(), router, {weights.data(), 4, top_k}, routes, &loss});
   }
 };
 
@@ -46,9 +46,9 @@ TEST_CASE("a full expert drops later tokens") {
   CHECK(routed.places == std::vector<Index>{0, 1, 2, -1});
   std::vector<double> x{10, 20, 30, 40};
   std::vector<double> dispatched(4, 99);
-  Cpu{}.run(op::Dispatch<double>{column(x), routed.routes, column(dispatched)});
+  Cpu{}.run(detail::op::Dispatch<double>{column(x), routed.routes, column(dispatched)});
   CHECK(dispatched == std::vector<double>{10, 20, 30, 0});
-  Cpu{}.run(op::Combine<double>{column(dispatched), routed.routes, column(x), column(routed.weights)});
+  Cpu{}.run(detail::op::Combine<double>{column(dispatched), routed.routes, column(x), column(routed.weights)});
   std::vector<double> expected{5, 12, 15, 0};
   CHECK(difference(column(x), column(expected)) < 1e-13);
 }

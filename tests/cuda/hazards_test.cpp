@@ -1,5 +1,6 @@
 // The checks of ../hazards on the CUDA back end, and what only a stream can get wrong.
 #include <canon/testing/cases.hpp>
+#include <canon/testing/internal_cases.hpp>
 
 #include "device_test.hpp"
 #include "hazards/buffer_checks.hpp"
@@ -10,6 +11,8 @@
 using namespace hazards;
 
 namespace {
+
+using namespace canon::detail::cases;
 
 /// Work that is captured once. The capture fails if it allocates, waits, or uses another stream.
 class Graph {
@@ -40,7 +43,7 @@ struct FirstTokenDecay : ScanCase {
   template <class T>
   void forward(const auto& run, const Operands<T>& o) const {
     const View<T> first = o.in[3].row_range(0, 1);
-    run(op::SoftplusForward<T>{first, {}, first, {.outer = -1, .low = 90}});
+    run(detail::op::SoftplusForward<T>{first, {}, first, {.outer = -1, .low = 90}});
     ScanCase::forward(run, o);
   }
 };
@@ -144,8 +147,8 @@ TEST_CASE("Canon and the norm give the values worked out by hand") {
   }
 
   Values row{1, 1, 7, 7};
-  const DeviceMatrix<float, Cuda> x(gpu, view_of(std::span(row), 4));
-  const DeviceMatrix<float, Cuda> y(gpu, view_of(std::span(row), 4));
+  const detail::DeviceMatrix<float, Cuda> x(gpu, view_of(std::span(row), 4));
+  const detail::DeviceMatrix<float, Cuda> y(gpu, view_of(std::span(row), 4));
   for (auto [groups, expected] : {std::pair{1, Values{0.2F, 0.2F, 1.4F, 1.4F}}, {2, Values{1, 1, 1, 1}}}) {
     gpu.run(op::NormForward<float>{x.view(), {}, y.view(), {.eps = 0, .groups = groups}});
     CHECK(difference(y.download().view(), view_of(std::span(expected), 4)) < 1e-6);
@@ -171,7 +174,7 @@ TEST_CASE("slots that a graph has moved on are still reordered and saved whole")
   const auto borrowed = borrow_weights(gpu, weights);
   Session session(every_mixer(), borrowed, {.batch = 2, .capacity = 8, .max_chunk = 1});
   const Matrix<float> host = random_rows(4, width);
-  const DeviceMatrix<float, Cuda> x(gpu, Matrix<float>(1, width).view());
+  const detail::DeviceMatrix<float, Cuda> x(gpu, Matrix<float>(1, width).view());
   const Indices first_slot{0};
   const Graph step(gpu, [&] { session.forward(x.view(), x.view(), {.slots = first_slot}); });
   const Graph exchange(gpu, [&] { session.reorder(Indices{1, 0}); });

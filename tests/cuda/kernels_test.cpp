@@ -1,13 +1,14 @@
 // Each CUDA kernel against the CPU's, on awkward shapes, in every type and in changing thread orders.
 #include <canon/testing/device_kernel.hpp>
 #include <canon/testing/fusion_cases.hpp>
-#include <canon/testing/stream_cases.hpp>
+#include <canon/testing/internal_cases.hpp>
 
 #include "device_test.hpp"
 #include "support/test.hpp"
 
 using namespace canon;
 using namespace canon::testing;
+using namespace canon::detail::cases;
 
 namespace {
 
@@ -81,7 +82,7 @@ struct CarriedHistory {
 /// Routes, dispatches and combines. The experts are the identity, so only the weights differ among them.
 struct Routing {
   Index tokens, experts, top_k, cols;
-  op::Router router;
+  detail::op::Router router;
 
   Shapes shapes() const {
     const auto scratch = [](Index rows, Index width) { return Operand{.rows = rows, .cols = width, .scratch = true}; };
@@ -89,7 +90,7 @@ struct Routing {
             .output = {tokens, cols},
             .indices = std::vector<Index>(2 * (tokens * top_k + experts) + 1)};
   }
-  op::Routes routes(const Index* memory) const {
+  detail::op::Routes routes(const Index* memory) const {
     auto* next = const_cast<Index*>(memory);
     const auto take = [&](Index rows, Index width) {
       return View<Index>{std::exchange(next, next + rows * width), rows, width};
@@ -98,15 +99,15 @@ struct Routing {
   }
   template <class T>
   void forward(const auto& run, const Operands<T>& o) const {
-    run(op::RouteForward<T>{o.in[0], router, o.in[2], routes(o.indices), o.scalar});
-    run(op::Dispatch<T>{o.in[1], routes(o.indices), o.in[3]});
-    run(op::Combine<T>{o.in[3], routes(o.indices), o.y, o.in[2]});
+    run(detail::op::RouteForward<T>{o.in[0], router, o.in[2], routes(o.indices), o.scalar});
+    run(detail::op::Dispatch<T>{o.in[1], routes(o.indices), o.in[3]});
+    run(detail::op::Combine<T>{o.in[3], routes(o.indices), o.y, o.in[2]});
   }
   template <class T>
   void backward(const auto& run, const Operands<T>& o) const {
-    run(op::Dispatch<T>{o.dy, routes(o.indices), o.gradient[3], o.in[2], o.in[3], o.gradient[2]});
-    run(op::Combine<T>{o.gradient[3], routes(o.indices), o.gradient[1]});
-    run(op::RouteBackward<T>{o.in[0], router, o.gradient[2], routes(o.indices), o.gradient[0]});
+    run(detail::op::Dispatch<T>{o.dy, routes(o.indices), o.gradient[3], o.in[2], o.in[3], o.gradient[2]});
+    run(detail::op::Combine<T>{o.gradient[3], routes(o.indices), o.gradient[1]});
+    run(detail::op::RouteBackward<T>{o.in[0], router, o.gradient[2], routes(o.indices), o.gradient[0]});
   }
 };
 
@@ -139,7 +140,7 @@ TEST_CASE("Canon at a stride of 2^31") {
   constexpr Index stride = Index{1} << 31;
   const Buffer memory = Cuda::allocate((2 * stride + 16) * 2);
   const View<F16> both{reinterpret_cast<F16*>(memory.get()), 3, 16, stride};
-  const DeviceMatrix<F16, Cuda> taps(gpu, Matrix<float>(4, 8, 10).view());
+  const detail::DeviceMatrix<F16, Cuda> taps(gpu, Matrix<float>(4, 8, 10).view());
   for (Index t = 0; t < 3; ++t)
     gpu.upload(both.row_range(t, 1), {std::vector(16, F16(static_cast<float>(t + 1))).data(), 1, 16});
   for (const Index cols : {1, 8}) {

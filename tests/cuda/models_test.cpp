@@ -49,9 +49,9 @@ std::vector<double> learner_results(const Device& device, const Peers* peers, bo
                                        .canon = {},
                                        .memory = PleNgrammerOptions{.rows = 7, .row_width = 2}}}});
   const auto make = [&] {
-    return std::make_unique<playground::DeviceLearner<T, Device>>(
+    return std::make_unique<detail::playground::DeviceLearner<T, Device>>(
         nullptr, model, Parameters<T, Device>(device, model.layout()),
-        playground::LearnerOptions{.trainer = {.peers = peers, .muon = MuonOptions{}}, .capacity = 4}, nullptr);
+        detail::playground::LearnerOptions{.trainer = {.peers = peers, .muon = MuonOptions{}}, .capacity = 4}, nullptr);
   };
   std::vector<Batch> batches(2);
   batches[0].add(std::vector<Token>{3, 1, 4, 1});
@@ -60,8 +60,8 @@ std::vector<double> learner_results(const Device& device, const Peers* peers, bo
   const double norm = learner->step(batches).gradient_norm;
   if (resume) {
     const auto old = std::exchange(learner, make());
-    const std::vector<playground::StateTensor> saved = old->state(true);
-    for (std::size_t i = 0; const playground::StateTensor& tensor : learner->state(true))
+    const std::vector<detail::playground::StateTensor> saved = old->state(true);
+    for (std::size_t i = 0; const detail::playground::StateTensor& tensor : learner->state(true))
       tensor.write(saved[i++].read());
     learner->set_steps(1);
   }
@@ -149,7 +149,7 @@ TEST_CASE("in bf16, sums and updates too small for the type still add up") {
   const op::ScanForward<Bf16> add_one{
       .in = {one, one, one, filled(Bf16(0))}, .form = {1, 1, 1}, .y = filled(Bf16(0)), .state = state};
   const View<Bf16> weight = filled(Bf16(256));
-  const op::AdamWStep<Bf16> take_a_quarter{
+  const detail::op::AdamWStep<Bf16> take_a_quarter{
       weight, filled(-1.0F), filled(0.0F), filled(0.0F), filled(1.0).data, 0, 0.25, 0, 0, 1e-9, 0, 1, filled(0.0F)};
   for (int step = 0; step < 256; ++step) {
     gpu.run(add_one);

@@ -46,10 +46,10 @@ struct Experiment : Target {
       const Json task{{"name", "tokens"}, {"file", "data"}, {"held_out", 0.3}, {"format", format}, {"vocab", 65536}};
       seeds.push_back(with_task(task, {{"context", 3}}) + ids);
     }
-    for (const canon::playground::TaskPreset& preset : canon::playground::task_presets()) {
+    for (const canon::detail::playground::TaskPreset& preset : canon::detail::playground::task_presets()) {
       if (!preset.name.ends_with("-small")) continue;
       Json task = Json::parse(preset.settings);
-      for (const canon::playground::TaskPreset& kind : canon::playground::task_presets()) {
+      for (const canon::detail::playground::TaskPreset& kind : canon::detail::playground::task_presets()) {
         const Json defaults = Json::parse(kind.name == preset.kind ? kind.settings : "{}");
         task.insert(defaults.begin(), defaults.end());
       }
@@ -64,7 +64,8 @@ struct Experiment : Target {
     if (could_leave_directory(text)) return;
     write_file(directory / "experiment.json", text);
     write_file(directory / "data", data);
-    const canon::playground::Experiment experiment = canon::playground::read_experiment(directory / "experiment.json");
+    const canon::detail::playground::Experiment experiment =
+        canon::detail::playground::read_experiment(directory / "experiment.json");
     if (experiment.training.context > 256) return;
     surely([&] {
       for (const auto split : {canon::tasks::Split::Train, canon::tasks::Split::Test}) {

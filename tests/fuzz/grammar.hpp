@@ -16,7 +16,7 @@ struct Grammar : Target {
         R"({"seed":2,"depth":1,"num_sym":4,"num_sym_mode":3,"disallow_duplicate_sym":false})",
         R"({"seed":3,"depth":3,"num_sym":3,"num_sym_mode":2,"disallow_duplicate_sym":true})"};
     for (const std::string& settings : std::vector(seeds))
-      seeds.push_back(canon::grammar_json(canon::draw_grammar(Json::parse(settings), "")).dump());
+      seeds.push_back(canon::grammar_json(canon::detail::draw_grammar(Json::parse(settings), "")).dump());
     return seeds;
   }
 
@@ -25,7 +25,8 @@ struct Grammar : Target {
     write_file(path, input);
     const auto draw = [&] {
       const Json settings = canon::detail::read_json(path);
-      return canon::detail::with_prefix(path.string() + ": ", [&] { return canon::draw_grammar(settings, ""); });
+      return canon::detail::with_prefix(path.string() + ": ",
+                                        [&] { return canon::detail::draw_grammar(settings, ""); });
     };
     const canon::tasks::Grammar grammar =
         input.find("\"seed\"") != std::string::npos ? draw() : canon::read_grammar(path);

@@ -18,7 +18,7 @@ TEST_CASE("an experiment loads as people save it") {
              "\"variants\": [\"llama\"], \"rates\": [1], \"training\": {\"steps\": 2e2, \"floor\": 1,"
              "\"clip\": Infinity}}\r\n");
   fs::create_symlink("première étude.json", directory / "link.json");
-  const playground::Experiment experiment = playground::read_experiment(directory / "link.json");
+  const detail::playground::Experiment experiment = detail::playground::read_experiment(directory / "link.json");
   CHECK(Json::parse(experiment.task_description)["grammar"] == Json(tasks::Grammar::standard().levels()));
   CHECK(experiment.rates == std::vector{1.0});
   CHECK(experiment.training.steps == 200);
@@ -27,7 +27,7 @@ TEST_CASE("an experiment loads as people save it") {
 }
 
 TEST_CASE("a damaged experiment is refused with its cause") {
-  check_damaged_json("a.json", [](const fs::path& path) { playground::read_experiment(path); });
+  check_damaged_json("a.json", [](const fs::path& path) { detail::playground::read_experiment(path); });
 }
 
 TEST_CASE("a damaged resume file is refused with its cause") {

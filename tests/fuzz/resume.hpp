@@ -14,11 +14,11 @@ namespace fuzz {
 /// checksum, whose other tensors are those of a real run, or as the state's key `tensors` changes them. Any other input
 /// is a whole file.
 struct Resume : Target {
-  const canon::playground::Experiment experiment = canon::playground::parse_experiment(
+  const canon::detail::playground::Experiment experiment = canon::detail::playground::parse_experiment(
       R"({"task": {"name": "copy-small", "N": 2}, "model": {"width": 4, "layers": 1, "mlp_width": 4},
           "variants": ["llama"], "training": {"steps": 3, "batch": 1, "context": 6, "evaluations": 1,
           "validation_size": 1, "test_size": 1}})");
-  const canon::playground::Run run{&experiment, experiment.variants.data(), 0.01, 0};
+  const canon::detail::playground::Run run{&experiment, experiment.variants.data(), 0.01, 0};
   const fs::path path = directory / canon::detail::resume_file_name;
 
   Resume() {
@@ -43,13 +43,13 @@ struct Resume : Target {
     write_file(path, input.starts_with('{') ? file_for(input) : input);
     const Index left = steps_left(run, directory.path(), {});
     const canon::detail::RunState state = canon::detail::ResumeFile(path).state();
-    canon::playground::History::parse(state.metrics, path.string());
-    open_learner(directory.path(), canon::playground::Machine{}, 6);
+    canon::detail::playground::History::parse(state.metrics, path.string());
+    open_learner(directory.path(), canon::detail::playground::Machine{}, 6);
     const std::string metrics =
         train(run, directory.path(), {.keep_going = [&](Index done, double) { return done == state.step; }});
     ensure(surely([&] { return steps_left(run, directory.path(), {}); }) < std::max<Index>(left, 1),
            "no step was taken");
-    canon::playground::History::parse(metrics, path.string());
+    canon::detail::playground::History::parse(metrics, path.string());
   }
 
  private:
@@ -72,7 +72,7 @@ struct Resume : Target {
       append(name, bytes);
     };
     for (const auto& item : tensors_.items()) {
-      const Index count = canon::detail::element_count(item.value()["shape"].get<canon::Shape>());
+      const Index count = canon::detail::element_count(item.value()["shape"].get<canon::TensorShape>());
       if (header.contains(item.key())) append(item.key(), std::string(4 * count, '='));
     }
     append_bytes("run", canon::detail::python_text(state, -1));

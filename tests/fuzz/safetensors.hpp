@@ -51,7 +51,7 @@ struct Safetensors : Target {
         ensure(std::ssize(tensor.floats<canon::F16>()) == count, tensor.label);
     }
     if (tensors.find("e") == nullptr) return;
-    const std::vector<canon::StoredTensor> wanted = canon::stored_tensors(layout);
+    const std::vector<canon::detail::StoredTensor> wanted = canon::detail::stored_tensors(layout);
     tensors.check(layout, wanted, false);
     canon::Parameters<float> weights(canon::Cpu{}, layout, {.initialize = false});
     surely([&] {

@@ -19,8 +19,8 @@ void check_exact_buffers(const Device& device, Index rows) {
   CAPTURE(rows);
   const Matrix<float> host = random_rows(rows, width);
   Embedded<float, Device> own(device, every_mixer(), {.capacity = rows, .max_chunk = rows});
-  const DeviceMatrix<float, Device> x(device, host.view(), 3);
-  const DeviceMatrix<float, Device> y(device, Matrix<float>(rows, width, nan_value).view(), 5);
+  const detail::DeviceMatrix<float, Device> x(device, host.view(), 3);
+  const detail::DeviceMatrix<float, Device> y(device, Matrix<float>(rows, width, nan_value).view(), 5);
   own.session.forward(x.view(), y.view());
   CHECK(difference(x.download().view(), host.view()) == 0);
   CHECK(relative_difference(y.download().view(), plain_output(host).view()) < tolerance);
@@ -37,7 +37,7 @@ void check_causality(const Device& device, Index rows, int trials) {
   const auto output = [&](int trial) {
     Matrix<float> host = random_rows(rows, width, trial);
     Cpu{}.copy(host.view().row_range(0, 4), random_rows(4, width).view());
-    const DeviceMatrix<float, Device> x(device, host.view());
+    const detail::DeviceMatrix<float, Device> x(device, host.view());
     own.session.reset();
     own.session.forward(x.view(), x.view());
     return x.download();
@@ -56,10 +56,10 @@ template <class Device>
 std::array<Matrix<double>, 2> gradients_on(const Device& device, const Matrix<float>& dy, Index gap, int passes) {
   const Index rows = dy.view().rows;
   const auto weights = lively_weights<float>(every_mixer().layout(), {}, device);
-  const DeviceMatrix<float, Device> x(device, random_rows(rows, width).view(), gap);
-  const DeviceMatrix<float, Device> y(device, dy.view(), gap);
-  const DeviceMatrix<float, Device> upstream(device, dy.view(), gap);
-  const DeviceMatrix<float, Device> dx(device, Matrix<float>(rows, width, nan_value).view(), gap);
+  const detail::DeviceMatrix<float, Device> x(device, random_rows(rows, width).view(), gap);
+  const detail::DeviceMatrix<float, Device> y(device, dy.view(), gap);
+  const detail::DeviceMatrix<float, Device> upstream(device, dy.view(), gap);
+  const detail::DeviceMatrix<float, Device> dx(device, Matrix<float>(rows, width, nan_value).view(), gap);
   Backprop backprop(every_mixer(), weights, {.auxiliary_loss = false});
   Gradients gradients(weights);
   for (int pass = 0; pass < passes; ++pass) {
@@ -108,10 +108,10 @@ void check_overlaps_are_refused(const Device& device) {
   CHECK_ERROR("dv overlaps dy", device.run(op::ScanBackward<float>{
                                     scanned, {1, 2, 2}, out, {}, fresh(), {fresh(), fresh(), out, fresh(2, 1)}}));
 
-  const op::SelectiveTensors<const float> selected{x, x, x, x};
-  CHECK_ERROR("y overlaps x", device.run(op::SelectiveScanForward<float>{selected, x, x}));
-  CHECK_ERROR("y overlaps state", device.run(op::SelectiveScanForward<float>{selected, x, out, {}, out}));
-  CHECK_ERROR("dx overlaps dy", device.run(op::SelectiveScanBackward<float>{
+  const detail::op::SelectiveTensors<const float> selected{x, x, x, x};
+  CHECK_ERROR("y overlaps x", device.run(detail::op::SelectiveScanForward<float>{selected, x, x}));
+  CHECK_ERROR("y overlaps state", device.run(detail::op::SelectiveScanForward<float>{selected, x, out, {}, out}));
+  CHECK_ERROR("dx overlaps dy", device.run(detail::op::SelectiveScanBackward<float>{
                                     selected, x, out, {}, fresh(), {out, fresh(), fresh(), fresh()}}));
 }
 
@@ -124,7 +124,7 @@ void check_far_positions(const Device& device) {
     CAPTURE(start);
     device.upload(position, {&start, 1, 1});
     const op::Rotation rotation{1, 4, 4, 10};
-    const DeviceMatrix<float, Device> x(device, Matrix<float>(3, 4, 1).view());
+    const detail::DeviceMatrix<float, Device> x(device, Matrix<float>(3, 4, 1).view());
     device.run(op::Rotate<float>{x.view(), rotation, {}, position});
     const double angle = static_cast<double>(start + 2) / std::sqrt(10.0);
     CHECK(near(x.download().view()(2, 1), std::cos(angle) - std::sin(angle), 1e-5));
@@ -133,10 +133,10 @@ void check_far_positions(const Device& device) {
     // Keys of zero weigh all alike, so each output is the mean of the last three values.
     Matrix<float> ring(3, 1);
     for (const Index back : {1, 2, 3}) ring.view()((start - back) % 3, 0) = static_cast<float>(-3 * back);
-    const DeviceMatrix<float, Device> keys(device, Matrix<float>(3, 1).view());
-    const DeviceMatrix<float, Device> values(device, ring.view());
-    const DeviceMatrix<float, Device> zeros(device, Matrix<float>(5, 1).view());
-    const DeviceMatrix<float, Device> y(device, Matrix<float>(5, 1).view());
+    const detail::DeviceMatrix<float, Device> keys(device, Matrix<float>(3, 1).view());
+    const detail::DeviceMatrix<float, Device> values(device, ring.view());
+    const detail::DeviceMatrix<float, Device> zeros(device, Matrix<float>(5, 1).view());
+    const detail::DeviceMatrix<float, Device> y(device, Matrix<float>(5, 1).view());
     for (const auto& [first, count] : {std::pair<Index, Index>{0, 1}, {1, 4}}) {
       const View<float> zero = zeros.view().row_range(0, count);
       device.run(op::AttentionForward<float>{{zero, zero, zero, 1, {.window = 3}},
@@ -145,7 +145,7 @@ void check_far_positions(const Device& device) {
                                              keys.view(),
                                              values.view(),
                                              position});
-      device.run(op::Advance{position, {}, count});
+      device.run(detail::op::Advance{position, {}, count});
     }
     std::vector<float> means{-3, -1, 0, 0, 0};
     CHECK(difference(y.download().view(), column(means)) < 1e-6);

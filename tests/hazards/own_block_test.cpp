@@ -72,7 +72,7 @@ TEST_CASE("a user's own layer around a checkpoint's Canon sites equals the libra
   const DynamicModel model(
       {.vocab = vocab, .width = width, .block = {{AttentionSpec{.heads = 1, .position = Nope::Options{}}, {}, {}}}});
   const TemporaryDirectory folder;
-  save(folder / "model", model, lively_weights<float>(model.layout()));
+  save_checkpoint(folder / "model", model, lively_weights<float>(model.layout()));
   const auto weights = Checkpoint(folder / "model").load(Cpu{}, model, {.map = true});
   CanonSites sites(Cpu{}, canon_taps(model, weights));
 

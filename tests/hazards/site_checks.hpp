@@ -17,12 +17,12 @@ class Digits {
         memory_(device, CanonSites<float, Device>::memory_needed(device, list_, {.batch = 2})),
         sites(device, list_, {.batch = 2, .memory = memory_.span()}) {}
 
-  DeviceMatrix<float, Device> spread(const Values& values, Index gap = 0) const {
+  detail::DeviceMatrix<float, Device> spread(const Values& values, Index gap = 0) const {
     Matrix<float> host(std::ssize(values), channels_);
     for (Index r = 0; r < std::ssize(values); ++r) std::fill_n(host.view().row(r), channels_, values[r]);
     return {device_, host.view(), gap};
   }
-  static Values last_channel(const DeviceMatrix<float, Device>& matrix) {
+  static Values last_channel(const detail::DeviceMatrix<float, Device>& matrix) {
     const Matrix<double> host = matrix.download();
     Values values;
     for (Index r = 0; r < host.view().rows; ++r)
@@ -33,8 +33,8 @@ class Digits {
   View<const float> taps() const { return taps_.view(); }
 
   Values operator()(const Values& x, const Indices& offsets = {}, const Indices& slots = {}, Status* status = nullptr) {
-    const DeviceMatrix<float, Device> in = spread(x);
-    const DeviceMatrix<float, Device> out = spread(Values(x.size()));
+    const detail::DeviceMatrix<float, Device> in = spread(x);
+    const detail::DeviceMatrix<float, Device> out = spread(Values(x.size()));
     const auto whole = [&](View<float> view) { return View<float>{view.data, view.rows, channels_}; };
     sites.forward(2, At::C, whole(in.view()), whole(out.view()), {offsets, slots}, status);
     return last_channel(out);
@@ -43,7 +43,7 @@ class Digits {
  private:
   Device device_;
   Index channels_;
-  DeviceMatrix<float, Device> taps_;
+  detail::DeviceMatrix<float, Device> taps_;
   std::vector<CanonTaps<float>> list_;
   Dirty<Device> memory_;
 
@@ -84,7 +84,7 @@ void check_site_lifetime(const Device& device, Index channels) {
   CHECK_REFUSED("offsets fall from 3 to 2", w({1, 2}, {0, 3, 2}, {}, status));
   CHECK_REFUSED("slot 1 is named twice", w({1, 2}, {0, 1, 2}, {1, 1}, status));
   CHECK_REFUSED("6 sequences, but at most 5", w({1}, {0, 1, 1, 1, 1, 1, 1}, Indices(6, no_slot), status));
-  const DeviceMatrix<float, Device> x = w.spread({1, 2});
+  const detail::DeviceMatrix<float, Device> x = w.spread({1, 2});
   const View<float> wide{x.view().data, 1, 2 * channels};
   CHECK_REFUSED("layer 2 has no Canon-A", w.sites.forward(2, At::A, x.view(), x.view(), {}, status));
   CHECK_REFUSED("channels, but Canon-C of layer 2 has", w.sites.forward(2, At::C, wide, wide, {}, status));
@@ -115,8 +115,8 @@ void check_model_sites(const Device& device) {
                                       .bias = is_modified ? on_cpu.writable(name + ".bias") : View<float>{},
                                       .residual = !is_modified,
                                       .silu = is_modified});
-    const DeviceMatrix<float, Device> x(device, host.view());
-    const DeviceMatrix<float, Device> y(device, host.view());
+    const detail::DeviceMatrix<float, Device> x(device, host.view());
+    const detail::DeviceMatrix<float, Device> y(device, host.view());
     sites.forward(own.layer, own.site, x.view().row_range(0, 6), y.view().row_range(0, 6), {});
     sites.forward(own.layer, own.site, x.view().row_range(6, 1), y.view().row_range(6, 1), {});
     CHECK(difference(y.download().view(), expected.view()) < 1e-5);

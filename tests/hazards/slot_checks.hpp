@@ -22,7 +22,8 @@ class Engine {
     Indices offsets{0};
     for (const Index length : lengths) offsets.push_back(offsets.back() + length);
     const std::vector<Token> tokens = random_tokens(offsets.back(), vocab, random_.bits());
-    const DeviceMatrix<float, Device> logits(own_.session.device(), Matrix<float>(offsets.back(), vocab).view());
+    const detail::DeviceMatrix<float, Device> logits(own_.session.device(),
+                                                     Matrix<float>(offsets.back(), vocab).view());
     own_.session.forward(tokens, logits.view(), {offsets, slots});
     const Matrix<double> actual = logits.download();
     for (std::size_t i = 0; i < slots.size(); ++i) {
@@ -119,7 +120,7 @@ void check_memories_and_schemes(const Device& device, int steps) {
   }
   const DynamicModel model(every_memory_spec());
   Embedded<float, Device> own(device, model, {.max_chunk = 1});
-  const DeviceMatrix<float, Device> x(device, random_rows(1, width).view());
+  const detail::DeviceMatrix<float, Device> x(device, random_rows(1, width).view());
   CHECK_REFUSED("memory needs tokens", own.session.forward(x.view(), x.view(), status));
 }
 
@@ -133,7 +134,7 @@ void check_unchecked_tokens(const Device& device) {
   Arena memory(Device::allocate);
   const View<Token> ids = memory.matrix<Token>(2, 4);
   device.upload(ids, view_of(std::span(tokens), 4));
-  const DeviceMatrix<float, Device> logits(device, Matrix<float>(8, vocab).view());
+  const detail::DeviceMatrix<float, Device> logits(device, Matrix<float>(8, vocab).view());
   own.session.forward(DeviceTokens{{ids.data, 8}}, logits.view());
   const Matrix<float> expected = logits_of(model, lively_weights<float>(model.layout()), std::span(tokens).last(4));
   CHECK(difference(logits.download().view().row_range(4, 4), expected.view()) < tolerance);
@@ -148,7 +149,7 @@ void check_moves_are_exact(const Device& device, const DynamicModel& model) {
   std::array<Bytes, 4> before;
   for (Index slot = 0; slot < 4; ++slot) before[slot] = snapshot_of(session, slot);
   const auto next_logits = [&] {
-    const DeviceMatrix<T, Device> logits(device, Matrix<float>(1, vocab).view());
+    const detail::DeviceMatrix<T, Device> logits(device, Matrix<float>(1, vocab).view());
     session.forward(std::array<Token, 1>{3}, logits.view(), {.slots = Indices{1}});
     return logits.download();
   };
@@ -176,7 +177,7 @@ void check_refusals(const Device& device) {
   session.forward(part(0, 5), {}, {.slots = first_slot});
   const Bytes full = snapshot_of(session, 0);
   const Bytes fresh = snapshot_of(session, 1);
-  const DeviceMatrix<float, Device> rows(device, random_rows(4, width).view());
+  const detail::DeviceMatrix<float, Device> rows(device, random_rows(4, width).view());
   const View<float> x = rows.view();
 
   CHECK_REFUSED("the cache of slot 0 is full",
@@ -211,7 +212,7 @@ void check_refusals(const Device& device) {
 
   CHECK((snapshot_of(session, 0) == full));
   CHECK((snapshot_of(session, 1) == fresh));
-  const DeviceMatrix<float, Device> logits(device, Matrix<float>(1, vocab).view());
+  const detail::DeviceMatrix<float, Device> logits(device, Matrix<float>(1, vocab).view());
   session.forward(part(5, 1), logits.view(), {.slots = first_slot});
   const Matrix<float> expected = logits_of(every_mixer(), lively_weights<float>(every_mixer().layout()), tokens);
   CHECK(difference(logits.download().view(), expected.view().row_range(5, 1)) < tolerance);
@@ -222,13 +223,13 @@ template <class Device>
 void check_nan_stays_out(const Device& device) {
   const auto run = [&](float filler) {
     Embedded<float, Device> own(device, every_mixer(), {.batch = 4, .capacity = 8, .max_chunk = 4});
-    const DeviceMatrix<float, Device> old(device, Matrix<float>(7, width, filler).view());
+    const detail::DeviceMatrix<float, Device> old(device, Matrix<float>(7, width, filler).view());
     own.session.forward(old.view(), old.view(), {.slots = Indices{1}});
     own.session.reset(1);
 
     Matrix<float> host = random_rows(12, width);
     for (const Index row : {0, 1, 7, 8, 9, 10}) std::fill_n(host.view().row(row), width, filler);
-    const DeviceMatrix<float, Device> x(device, host.view());
+    const detail::DeviceMatrix<float, Device> x(device, host.view());
     own.session.forward(x.view(), x.view(), {Indices{0, 2, 7, 11, 12}, Indices{no_slot, 1, no_slot, 0}});
     return std::tuple{x.download(), snapshot_of(own.session, 0), snapshot_of(own.session, 1),
                       snapshot_of(own.session, 3)};

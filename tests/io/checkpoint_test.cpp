@@ -19,7 +19,7 @@ std::string round_trip(const std::vector<BlockSpec>& blocks, const std::string& 
   const TemporaryDirectory directory;
   const DynamicModel model({.vocab = 9, .width = 16, .layers = 3, .block = blocks});
   const auto weights = lively_weights<float>(model.layout());
-  save(directory.path(), model, weights);
+  save_checkpoint(directory.path(), model, weights);
   CHECK_NOTHROW(Safetensors(directory / "model.safetensors")[expected_tensor]);
   const Checkpoint checkpoint(directory.path());
   const DynamicModel opened(checkpoint.spec());
@@ -37,7 +37,7 @@ struct Fixture {
   Model model{{.vocab = 9, .width = 16, .layers = 2}};
   Parameters<float> weights = lively_weights<float>(model.layout());
 
-  Fixture() { save(directory.path(), model, weights); }
+  Fixture() { save_checkpoint(directory.path(), model, weights); }
 
   Matrix<float> reopened(const LoadOptions& options = {}) const {
     return logits(model, Checkpoint(directory.path()).load(Cpu{}, model, options));
@@ -51,7 +51,7 @@ struct Fixture {
   }
 
   void rewrite(const auto& change) const {
-    std::vector<OutputTensor> tensors = output_tensors(weights, {}, DType::F32);
+    std::vector<OutputTensor> tensors = detail::output_tensors(weights, {}, DType::F32);
     change(tensors);
     write_safetensors(directory / "model.safetensors", tensors);
   }
@@ -93,7 +93,8 @@ TEST_CASE("any other model is saved in the library's own format") {
 TEST_CASE_METHOD(Fixture, "16-bit shards replace the older files and keep the others") {
   write_file(directory / "tokenizer.json", "{}");
   for (const DType type : {DType::BF16, DType::F16}) {
-    save(directory.path(), model, weights, {.type = type, .shard_bytes = 4000, .extra_config = {{"eos_token_id", 2}}});
+    save_checkpoint(directory.path(), model, weights,
+                    {.type = type, .shard_bytes = 4000, .extra_config = {{"eos_token_id", 2}}});
     CHECK(!fs::exists(directory / "model.safetensors"));
     CHECK(Config::read(directory.path()).json["eos_token_id"] == 2);
     const double error = difference(reopened().view(), logits(model, weights).view());
@@ -101,7 +102,7 @@ TEST_CASE_METHOD(Fixture, "16-bit shards replace the older files and keep the ot
     CHECK(difference(reopened({.map = true}).view(), reopened().view()) < 1e-5);
   }
   const Matrix<float> rounded = reopened();
-  save(directory.path(), model, Checkpoint(directory.path()).load(Cpu{}, model, {.map = true}));
+  save_checkpoint(directory.path(), model, Checkpoint(directory.path()).load(Cpu{}, model, {.map = true}));
   CHECK(directory.file_count() == 3);
   CHECK(difference(reopened().view(), rounded.view()) == 0);
 }
@@ -110,7 +111,7 @@ TEST_CASE_METHOD(Fixture, "a failed save leaves the older model whole") {
   const Matrix<float> before = reopened();
   weights.writable("lm_head.weight")(0, 0) = 1e9;
   CHECK_ERROR("lm_head.weight holds",
-              save(directory.path(), model, weights, {.type = DType::F16, .shard_bytes = 4000}));
+              save_checkpoint(directory.path(), model, weights, {.type = DType::F16, .shard_bytes = 4000}));
   CHECK(directory.file_count() == 2);
   CHECK(difference(reopened().view(), before.view()) == 0);
 }
@@ -151,7 +152,7 @@ TEST_CASE_METHOD(Fixture, "a type that would compute something else is refused")
 
 TEST_CASE_METHOD(Fixture, "added Canon starts at zero and changes nothing") {
   CHECK(difference(opened_as<Block<Canon<At::ABCD>>>({.add_canon = true}).view(), reopened().view()) == 0);
-  CHECK_ERROR("needs Canon with a residual", opened_as<Block<Canon<At::ABCD, NoResidual>>>({.add_canon = true}));
+  CHECK_ERROR("needs Canon with a residual", opened_as<Block<Canon<At::ABCD, WithoutResidual>>>({.add_canon = true}));
   rewrite([](auto& tensors) { tensors.erase(tensors.begin() + 1); });
   CHECK_ERROR("canonA.weight is missing", opened_as<Block<Canon<At::ABCD>>>({.add_canon = true}));
 }
@@ -176,7 +177,7 @@ TEST_CASE_METHOD(Fixture, "a shard index must stay in its directory and match it
 TEST_CASE_METHOD(Fixture, "a Hugging Face cache opens, and saving there leaves its blobs alone") {
   const Matrix<float> before = reopened();
   for (const Index shard_bytes : {4000, 1 << 20}) {
-    save(directory.path(), model, weights, {.shard_bytes = shard_bytes});
+    save_checkpoint(directory.path(), model, weights, {.shard_bytes = shard_bytes});
     const TemporaryDirectory cache;
     const fs::path snapshot = cache / "snapshots/0a1b";
     fs::create_directories(snapshot);
@@ -193,7 +194,7 @@ TEST_CASE_METHOD(Fixture, "a Hugging Face cache opens, and saving there leaves i
     fs::rename(cache / "blobs", cache / "gone");
     CHECK_ERROR("config.json: is a link to ../../blobs/", Checkpoint{snapshot});
     fs::rename(cache / "gone", cache / "blobs");
-    save(snapshot, model, weights, {.type = DType::BF16});
+    save_checkpoint(snapshot, model, weights, {.type = DType::BF16});
     for (const auto& [blob, bytes] : blobs) CHECK(read_file(blob) == bytes);
   }
 }

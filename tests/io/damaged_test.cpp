@@ -39,7 +39,7 @@ TEST_CASE("a config of absurd size is refused with little memory") {
 TEST_CASE("a huge config beside small weights allocates nothing") {
   const TemporaryDirectory directory;
   const DynamicModel small({.vocab = 9, .width = 16, .block = {{}}});
-  save(directory.path(), small, Parameters<float>(Cpu{}, small.layout()));
+  save_checkpoint(directory.path(), small, Parameters<float>(Cpu{}, small.layout()));
   write_file(directory / "config.json", R"({"model_type": "llama", "num_hidden_layers": 1, "hidden_size": 1048576})");
   const MemoryLimit limit(64 << 20);
   const Checkpoint checkpoint(directory.path());
@@ -60,7 +60,7 @@ TEST_CASE("a grammar loads as people save it") {
 TEST_CASE("a grammar of absurd size is refused before it is drawn") {
   const MemoryLimit limit(64 << 20);
   CHECK_ERROR("deg_max × len_max",
-              draw_grammar({{"depth", 64}, {"num_sym", 1024}, {"deg_min", 64}, {"len_min", 64}}, ""));
+              detail::draw_grammar({{"depth", 64}, {"num_sym", 1024}, {"deg_min", 64}, {"len_min", 64}}, ""));
   CHECK_ERROR("a: a grammar must be a JSON object", parse_grammar(Json::array(), "a"));
 }
 

@@ -179,7 +179,7 @@ TEST_CASE("mHC with Canon, Engram and windows decodes in pieces, and is saved an
 
   const TemporaryDirectory directory;
   const auto weights = lively_weights<double>(model.layout());
-  save(directory / "model", model, weights);
+  save_checkpoint(directory / "model", model, weights);
   const Checkpoint checkpoint(directory / "model");
   const DynamicModel opened(checkpoint.spec());
   const auto tokens = random_tokens(30, 11);
@@ -201,7 +201,7 @@ TEST_CASE("every residual scheme and memory is saved and opened") {
   for (const ModelSpec& spec : specs) {
     const DynamicModel model(spec);
     const auto weights = lively_weights<double>(model.layout());
-    save(directory / "model", model, weights);
+    save_checkpoint(directory / "model", model, weights);
     const Checkpoint checkpoint(directory / "model");
     CHECK(checkpoint.spec() == describe(model));
     const auto tokens = random_tokens(9, 11);

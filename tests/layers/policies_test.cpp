@@ -63,7 +63,7 @@ bool are_step_biases(Summary s) {
 
 TEST_CASE("run-time Canon gives the numbers of the static type") {
   check_same_as_dynamic<NoCanon>({.sites = At::None});
-  check_same_as_dynamic<Canon<At::AC, NoResidual, Frozen>>({.sites = At::AC, .residual = false, .frozen = true});
+  check_same_as_dynamic<Canon<At::AC, WithoutResidual, Frozen>>({.sites = At::AC, .residual = false, .frozen = true});
   check_same_as_dynamic<Canon<At::ABCD, Taps<3>, WithSilu, WithBias>>({.taps = 3, .silu = true, .bias = true});
 }
 

@@ -26,8 +26,8 @@ Outcome interrupt(const std::string& command, const fs::path& output, const char
                         victim, "; wait $!)"));
 }
 
-playground::History history_of(const fs::path& run) {
-  return playground::History::parse(read_file(run / "metrics.jsonl"), "");
+detail::playground::History history_of(const fs::path& run) {
+  return detail::playground::History::parse(read_file(run / "metrics.jsonl"), "");
 }
 
 void check_resumes(const std::string& command, const fs::path& run, const fs::path& unbroken) {
@@ -79,8 +79,8 @@ TEST_CASE("two ranks match one with twice the batch, and a killed rank leaves a 
   const TemporaryDirectory directory;
   REQUIRE(run_shell(training(directory / "one", "--batch 4 --steps 150")).status == 0);
   REQUIRE(run_shell(on_two_ranks(training(directory / "two", "--batch 2 --steps 150"))).status == 0);
-  const playground::History alone = history_of(directory / "one");
-  const playground::History shared = history_of(directory / "two");
+  const detail::playground::History alone = history_of(directory / "one");
+  const detail::playground::History shared = history_of(directory / "two");
   for (const Index step : {1, 10, 150}) CHECK(near(shared.loss.at(step), alone.loss.at(step), 1e-5));
   const Safetensors weights(directory / "one" / "model" / "model.safetensors");
   const Safetensors others(directory / "two" / "model" / "model.safetensors");
@@ -129,7 +129,8 @@ TEST_CASE("canon inspect measures a run on its own task, or a checkpoint on a gi
                 run + settings)
           .status == 0);
   const auto losses = [&](const std::string& arguments) {
-    const auto steps = playground::parse_inspections(run_canon("inspect --json --count 6 " + arguments).output, "");
+    const auto steps =
+        detail::playground::parse_inspections(run_canon("inspect --json --count 6 " + arguments).output, "");
     REQUIRE(!steps.empty());
     return steps.rbegin()->second.measures.at("cross_entropy").at("all");
   };

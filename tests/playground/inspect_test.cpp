@@ -159,7 +159,7 @@ TEST_CASE("a layer's gradient norm is the loss's steepest slope in that layer's 
 }
 
 TEST_CASE("a comparison records inspections by slice, and plots them") {
-  using namespace playground;
+  using namespace detail::playground;
   const Experiment experiment = parse_experiment(R"({"task": {"name": "memory-small", "length": 4}, "seeds": 1,
     "model": {"width": 8, "layers": 2, "mlp_width": 8}, "rates": [0.01],
     "training": {"steps": 2, "batch": 2, "evaluations": 1, "inspections": 2, "validation_size": 24, "test_size": 1},

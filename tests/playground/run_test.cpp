@@ -6,7 +6,7 @@
 #include "support/test.hpp"
 
 using namespace canon;
-using namespace canon::playground;
+using namespace canon::detail::playground;
 
 namespace {
 

@@ -17,7 +17,7 @@ Matrix<T> transposed(const Matrix<T>& matrix) {
 }
 
 std::vector<Index> offsets_of(const Safetensors& file, const std::string& prefix) {
-  const Shape& shape = file[prefix + "x"].shape;
+  const TensorShape& shape = file[prefix + "x"].shape;
   if (!file.tensors().contains(prefix + "seq_idx")) return equal_offsets(shape[0], shape[1]);
   const std::vector<std::int64_t> ids = file[prefix + "seq_idx"].integers();
   std::vector<Index> offsets;

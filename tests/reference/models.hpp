@@ -15,7 +15,7 @@ inline std::vector<fs::path> cases() {
 
 template <class Device>
 void check_weights(std::type_identity_t<canon::ModelRef<float, Device>> model,
-                   const canon::Parameters<float, Device>& weights, const canon::TensorNames& names,
+                   const canon::Parameters<float, Device>& weights, const canon::detail::TensorNames& names,
                    const canon::Safetensors& expected) {
   using namespace canon;
   using namespace canon::testing;
@@ -34,9 +34,9 @@ void check_weights(std::type_identity_t<canon::ModelRef<float, Device>> model,
   Gradients gradients(weights);
   CHECK(near(Backprop(model, weights).backward(batch, gradients).cross_entropy, expected["loss"].floats<double>()[0],
              Tolerance<float>::loss));
-  for (const StoredTensor& stored : stored_tensors(model.layout(), names)) {
+  for (const detail::StoredTensor& stored : detail::stored_tensors(model.layout(), names)) {
     CAPTURE(stored.name);
-    std::vector<float> actual = stored_values(gradients, stored);
+    std::vector<float> actual = detail::stored_values(gradients, stored);
     std::vector<double> wanted = expected["grad." + stored.name].floats<double>();
     CHECK(relative_difference(column(actual), column(wanted)) <= Tolerance<float>::gradient);
   }

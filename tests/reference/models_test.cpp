@@ -69,7 +69,7 @@ TEST_CASE("reference: every model saves again under the authors' names") {
     const TemporaryDirectory copy;
     const Checkpoint checkpoint(path);
     const DynamicModel model(checkpoint.spec());
-    save(copy.path(), model, checkpoint.load(Cpu{}, model), {.extra_config = checkpoint.config().json});
+    save_checkpoint(copy.path(), model, checkpoint.load(Cpu{}, model), {.extra_config = checkpoint.config().json});
     check_command<float>(copy.path(), path / "expected.safetensors", "--gradients");
   }
 }
@@ -84,7 +84,7 @@ TEST_CASE("reference: every Canon option and mixer through its static type") {
   check_static<Canon<At::AC>>("llama_ac");
   check_static<Canon<At::BD>>("llama_bd_gqa_qknorm");
   check_static<Canon<At::ABCD, WithSilu>>("llama_activation");
-  check_static<Canon<At::ABCD, NoResidual>>("llama_nonresidual");
+  check_static<Canon<At::ABCD, WithoutResidual>>("llama_nonresidual");
   check_static<Canon<At::ABCD, Taps<2>>>("llama_kernel2");
   check_static<Canon<At::ABCD, Taps<3>>>("llama_kernel3_bias");
   check_static<Gla, Canon<At::ACD>>("gla5_fast_decay");

@@ -208,8 +208,8 @@ TEST_CASE("Lano's distribution is the authors' to 1e-11") {
           worst = std::max(
               worst, (ours.next[t][c] == 0) == (theirs[t][c] == 0) ? std::abs(ours.next[t][c] - theirs[t][c]) : 1);
         log_probability += std::log(ours.next[t][tokens[t]]);
-        plain += plain_kl(ours.next[t], log_q) / number(theirs.size());
-        smoothed += smoothed_kl(ours.next[t], log_q) / number(theirs.size());
+        plain += detail::plain_kl(ours.next[t], log_q) / number(theirs.size());
+        smoothed += detail::smoothed_kl(ours.next[t], log_q) / number(theirs.size());
       }
       CHECK(worst < 1e-11);
       if (!ours.valid) continue;

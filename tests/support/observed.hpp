@@ -4,7 +4,7 @@
 #include <canon/testing/model_checks.hpp>
 #include <map>
 
-struct Observed : canon::Observer<double> {
+struct Observed : canon::detail::Observer<double> {
   using Matrix = canon::testing::Matrix<double>;
   using View = canon::View<const double>;
   std::map<canon::Index, Matrix> outputs, gates;

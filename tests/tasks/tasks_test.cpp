@@ -213,7 +213,7 @@ TEST_CASE("the default grammar has the published lengths") {
 }
 
 TEST_CASE("drawn grammars keep to their family, and read back") {
-  const Grammar grammar = draw_grammar({{"depth", 4}, {"deg_min", 3}, {"deg_max", 4}, {"seed", 2}}, "");
+  const Grammar grammar = detail::draw_grammar({{"depth", 4}, {"deg_min", 3}, {"deg_max", 4}, {"seed", 2}}, "");
   for (const Grammar::Level& level : grammar.levels()) {
     std::set<Grammar::Rule> seen;
     for (const Grammar::Symbol& symbol : level) {
@@ -224,10 +224,10 @@ TEST_CASE("drawn grammars keep to their family, and read back") {
     }
   }
   CHECK(parse_grammar(grammar_json(grammar), "").levels() == grammar.levels());
-  CHECK(draw_grammar({{"depth", 3}, {"num_sym", 9}, {"num_sym_mode", 1}}, "").size(2) == 6);
-  CHECK_ERROR("only 12 rules", draw_grammar({{"deg_max", 5}}, ""));
-  CHECK_ERROR("len_max is 4", draw_grammar({{"len_max", 4}}, ""));
-  CHECK_ERROR("can yield more than", draw_grammar({{"depth", 60}}, ""));
+  CHECK(detail::draw_grammar({{"depth", 3}, {"num_sym", 9}, {"num_sym_mode", 1}}, "").size(2) == 6);
+  CHECK_ERROR("only 12 rules", detail::draw_grammar({{"deg_max", 5}}, ""));
+  CHECK_ERROR("len_max is 4", detail::draw_grammar({{"len_max", 4}}, ""));
+  CHECK_ERROR("can yield more than", detail::draw_grammar({{"depth", 60}}, ""));
 }
 
 TEST_CASE("malformed and cyclic grammars are refused") {

@@ -8,9 +8,13 @@ namespace canon {
 
 class Cpu;
 
+namespace detail {
+
 /// An operation that stands for several others, which `unfused(run)` passes to `run` in order.
 template <class Op>
 concept Fusion = requires { typename Op::IsFusion; };
+
+}  // namespace detail
 
 /// A cheap handle that runs operations, `device.run(op, arena)`, and moves data to and from its memory.
 template <class D>

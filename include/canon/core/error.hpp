@@ -85,9 +85,13 @@ class Status {
   std::array<char, 256> text_{};
 };
 
+namespace detail {
+
 /// Where a call's error goes: to a Status, or for a null pointer to an exception.
 template <class S>
 concept ErrorSink = std::same_as<S, Status*> || std::same_as<S, std::nullptr_t>;
+
+}  // namespace detail
 
 /// Raises an Error made of the pieces (text and numbers) unless `condition` holds. Allocates only when it fails.
 inline void require(bool condition, const auto&... pieces) {

@@ -22,7 +22,7 @@
 
 template <class Op>
 void canon::detail::run_on_cuda(const Cuda& cuda, const Op& op, Arena& scratch) {
-  if constexpr (Fusion<Op>) {
+  if constexpr (detail::Fusion<Op>) {
     op.unfused([](const auto& part) { part.check(); });
   } else {
     op.check();

@@ -91,7 +91,7 @@ class Checkpoint {
   template <class T = float, class Device, class S>
   Parameters<T, Device> load(const Device& device, const LanguageModel<S>& model,
                              const LoadOptions& options = {}) const {
-    const std::vector<StoredTensor> wanted = match(model.layout(), describe(model), options);
+    const std::vector<detail::StoredTensor> wanted = match(model.layout(), describe(model), options);
     ParameterOptions storage{.initialize = false};
     if (options.map) {
       require(std::same_as<Device, Cpu>, "only the CPU can use mapped weights");
@@ -137,12 +137,13 @@ class Checkpoint {
     for (const std::string& name : redundant) tensors_->ignore(name);
   }
 
-  std::vector<StoredTensor> match(const Layout& layout, const ModelSpec& model, const LoadOptions& options) const {
+  std::vector<detail::StoredTensor> match(const Layout& layout, const ModelSpec& model,
+                                          const LoadOptions& options) const {
     if (options.add_canon) {  // The checkpoint's own Canon must still be complete.
       const DynamicModel own(spec());
-      tensors_->check(own.layout(), stored_tensors(own.layout(), config_.names), false);
+      tensors_->check(own.layout(), detail::stored_tensors(own.layout(), config_.names), false);
     }
-    std::vector<StoredTensor> wanted = stored_tensors(layout, config_.names);
+    std::vector<detail::StoredTensor> wanted = detail::stored_tensors(layout, config_.names);
     tensors_->check(layout, wanted, options.add_canon);
     detail::check_same_mathematics(spec(), model, options.add_canon, source_);
     return wanted;
@@ -217,13 +218,13 @@ inline void write_directory(const fs::path& directory, const Json& config, std::
 /// Writes a model directory, in the authors' format where one fits. It replaces a model that is there and keeps other
 /// files. If writing fails, the older model is left whole.
 template <class S, class T, class Device>
-void save(const std::filesystem::path& directory, const LanguageModel<S>& model, const Parameters<T, Device>& weights,
-          const SaveOptions& options = {}) {
+void save_checkpoint(const std::filesystem::path& directory, const LanguageModel<S>& model,
+                     const Parameters<T, Device>& weights, const SaveOptions& options = {}) {
   detail::check_same_parameters(model.layout(), weights.layout(), "weights");
   Config config = Config::of(describe(model), options.extra_config);
   config.json["torch_dtype"] =
       std::array{"float32", "float64", "bfloat16", "float16"}[static_cast<std::size_t>(options.type)];
-  detail::write_directory(directory, config.json, output_tensors(weights, config.names, options.type),
+  detail::write_directory(directory, config.json, detail::output_tensors(weights, config.names, options.type),
                           options.shard_bytes);
 }
 

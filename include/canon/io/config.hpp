@@ -14,7 +14,7 @@ namespace canon {
 struct Config {
   Json json;
   ModelSpec spec;  ///< With every default filled in.
-  TensorNames names;
+  detail::TensorNames names;
 
   /// `source` names the config in errors.
   static Config parse(const Json& json, const std::string& source = "config") {
@@ -69,7 +69,7 @@ struct Config {
   /// How many of those belong to the mixers' own convolutions.
   Index conv_parameter_count(const Layout& layout) const {
     Index count = 0;
-    for (const StoredTensor& tensor : stored_tensors(layout, names)) {
+    for (const detail::StoredTensor& tensor : detail::stored_tensors(layout, names)) {
       if (tensor.name.find("conv1d.") != std::string::npos) count += detail::element_count(tensor.shape);
     }
     return count;

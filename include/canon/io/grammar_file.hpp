@@ -96,6 +96,8 @@ inline Json grammar_json(const tasks::Grammar& grammar) {
   return json;
 }
 
+namespace detail {
+
 /// Draws a grammar from settings that have the keys of the authors' generator, and `seed`.
 inline tasks::Grammar draw_grammar(const Json& settings, const std::string& prefix) {
   const detail::Fields fields(settings, prefix);
@@ -115,5 +117,7 @@ inline tasks::Grammar draw_grammar(const Json& settings, const std::string& pref
   Random random(fields.integer("seed", 0, 0, Index{1} << 48), "grammar");
   return tasks::Grammar::draw(family, random);
 }
+
+}  // namespace detail
 
 }  // namespace canon

@@ -17,15 +17,15 @@ namespace canon {
 static_assert(std::endian::native == std::endian::little,
               "canon: files are read as they lie, which needs a little-endian machine");
 
-using Shape = std::vector<Index>;
+using TensorShape = std::vector<Index>;
 
-inline std::string to_string(const Shape& shape) {
+namespace detail {
+
+inline std::string shape_text(const TensorShape& shape) {
   std::string text;
   for (const Index size : shape) text += detail::join(text.empty() ? "" : ", ", size);
   return "[" + text + "]";
 }
-
-namespace detail {
 
 /// In the order of DType.
 inline constexpr std::array<std::string_view, 4> float_dtypes{"F32", "F64", "BF16", "F16"};
@@ -43,7 +43,7 @@ inline Index dtype_bytes(std::string_view name) {
   return is_among({"BOOL", "I8", "U8", "F8_E4M3", "F8_E5M2", "F8_E8M0"}) ? 1 : 0;
 }
 
-inline Index element_count(const Shape& shape) {
+inline Index element_count(const TensorShape& shape) {
   Index count = 1;
   for (const Index size : shape) count *= size;
   return count;
@@ -55,7 +55,7 @@ inline Index element_count(const Shape& shape) {
 struct FileTensor {
   std::string label;  ///< The file and the name, for messages.
   std::string dtype;
-  Shape shape;
+  TensorShape shape;
   std::string_view bytes;
 
   DType float_type() const {
@@ -136,12 +136,12 @@ class Safetensors {
       const bool is_list = fields.has(key) && entry[key].is_array() && entry[key].size() <= detail::max_rank;
       fields.expect(is_list && std::all_of(entry[key].begin(), entry[key].end(), is_size), key, "a list of at most ",
                     detail::max_rank, " sizes below 2^56");
-      return entry[key].get<Shape>();
+      return entry[key].get<TensorShape>();
     };
     tensor.dtype = fields.text("dtype", "");
     fields.expect(detail::dtype_bytes(tensor.dtype) > 0, "dtype", "a known type");
     tensor.shape = sizes("shape");
-    const Shape offsets = sizes("data_offsets");
+    const TensorShape offsets = sizes("data_offsets");
     fields.expect(offsets.size() == 2 && offsets[0] <= offsets[1], "data_offsets", "a start and an end");
     require(offsets[1] <= std::ssize(data), tensor.label, " ends at byte ", offsets[1], " of ", data.size(),
             ": the file is truncated");
@@ -151,7 +151,7 @@ class Safetensors {
     fields.expect(bytes < 0x1p52, "shape", "of a size that a file can hold");
     const Index expected = detail::element_count(tensor.shape) * detail::dtype_bytes(tensor.dtype);
     require(expected == offsets[1] - offsets[0], tensor.label, " has ", offsets[1] - offsets[0], " bytes, but ",
-            tensor.dtype, " ", to_string(tensor.shape), " takes ", expected);
+            tensor.dtype, " ", detail::shape_text(tensor.shape), " takes ", expected);
     tensor.bytes = data.substr(offsets[0], expected);
     return tensor;
   }
@@ -181,11 +181,11 @@ class Safetensors {
 struct OutputTensor {
   std::string name;
   std::string dtype;
-  Shape shape;
+  TensorShape shape;
   std::function<std::string()> bytes;
 
   /// Rounds what `values` returns, a vector of numbers, to `type`.
-  static OutputTensor floats(const std::string& name, DType type, Shape shape, auto values) {
+  static OutputTensor floats(const std::string& name, DType type, TensorShape shape, auto values) {
     const auto convert = [name, type, values] {
       std::string bytes;
       detail::with_type(type, [&]<class Stored>(Stored) {

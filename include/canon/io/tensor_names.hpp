@@ -9,6 +9,8 @@
 
 namespace canon {
 
+namespace detail {
+
 /// How a family of models names its tensors. The default keeps the names of the parameter table.
 struct TensorNames {
   /// Each replaces a part of a name, in this order.
@@ -16,28 +18,26 @@ struct TensorNames {
   /// If set, an MLP's gate and up projections are one tensor with this name.
   std::string joined_mlp{};
   /// Tensors that the family's files hold but never use.
-  std::vector<std::pair<std::string, Shape>> unused{};
+  std::vector<std::pair<std::string, TensorShape>> unused{};
 };
 
 /// One tensor of a file: `size` rows or channels of a parameter from `first`. An unused one has no parameter.
 struct StoredTensor {
   std::string name;
-  Shape shape;
+  TensorShape shape;
   Param param{};
   Index first = 0;
   Index size = 0;
 };
-
-namespace detail {
 
 inline void replace_part(std::string& name, const std::string& from, const std::string& to) {
   const std::size_t at = name.find(from);
   if (at != std::string::npos) name.replace(at, from.size(), to);
 }
 
-inline Shape stored_shape(const ParamEntry& entry, Index size) {
+inline TensorShape stored_shape(const ParamEntry& entry, Index size) {
   if (entry.role == Role::Vector) return {size};
-  return entry.role == Role::Taps ? Shape{size, 1, entry.depth} : Shape{size, entry.depth};
+  return entry.role == Role::Taps ? TensorShape{size, 1, entry.depth} : TensorShape{size, entry.depth};
 }
 
 template <class T>
@@ -48,8 +48,6 @@ std::vector<T> transposed_copy(const std::vector<T>& values, Index rows, Index c
   }
   return result;
 }
-
-}  // namespace detail
 
 inline std::vector<StoredTensor> stored_tensors(const Layout& layout, const TensorNames& names = {}) {
   std::vector<StoredTensor> tensors;
@@ -70,8 +68,6 @@ inline std::vector<StoredTensor> stored_tensors(const Layout& layout, const Tens
   return tensors;
 }
 
-namespace detail {
-
 template <class T, class Device>
 std::vector<AnyView> slices_of(const Parameters<T, Device>& weights, Param param) {
   return {weights.slices(param).begin(), weights.slices(param).end()};
@@ -82,8 +78,6 @@ std::vector<AnyView> slices_of(const Gradients<T, Device>& gradients, Param para
   for (const Slice& slice : gradients.layout()[param].slices) slices.emplace_back(gradients[slice.name]);
   return slices;
 }
-
-}  // namespace detail
 
 /// The values of a stored tensor in a file's order, from Parameters or Gradients. Zeros where there are none.
 template <template <class, class> class Values, class T, class Device>
@@ -115,5 +109,7 @@ std::vector<OutputTensor> output_tensors(const Values& values, const TensorNames
   }
   return tensors;
 }
+
+}  // namespace detail
 
 }  // namespace canon

@@ -40,8 +40,8 @@ class TensorSet {
                 " is missing");
         continue;
       }
-      require(tensor->shape == stored.shape, tensor->label, " is ", to_string(tensor->shape), ", but the model needs ",
-              to_string(stored.shape));
+      require(tensor->shape == stored.shape, tensor->label, " is ", shape_text(tensor->shape), ", but the model needs ",
+              shape_text(stored.shape));
       tensor->float_type();
     }
     for (const auto& [name, tensor] : tensors_)
@@ -99,7 +99,7 @@ void check_writable(Parameters<T, Device>& weights) {
 /// Writes the weights of any model, a Stack or one with your own mixer too, under the names of its parameter table.
 template <class T, class Device>
 void save_weights(const std::filesystem::path& file, const Parameters<T, Device>& weights, DType type = dtype_of<T>) {
-  write_safetensors(file, output_tensors(weights, {}, type));
+  write_safetensors(file, detail::output_tensors(weights, {}, type));
 }
 
 /// Reads what save_weights wrote. If the file does not fit the model, the weights stay as they were.
@@ -107,7 +107,7 @@ template <class T, class Device>
 void load_weights(const std::filesystem::path& file, Parameters<T, Device>& weights) {
   detail::TensorSet tensors(file.string());
   tensors.add(Safetensors(file));
-  const std::vector<StoredTensor> wanted = stored_tensors(weights.layout());
+  const std::vector<detail::StoredTensor> wanted = detail::stored_tensors(weights.layout());
   tensors.check(weights.layout(), wanted, false);
   detail::check_writable(weights);
   tensors.copy_to(weights, wanted);

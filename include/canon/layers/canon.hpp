@@ -24,6 +24,8 @@ inline std::string to_string(At sites) {
   return letters;
 }
 
+namespace detail {
+
 /// The sites whose capital letters occur in a text.
 constexpr At sites_in(std::string_view letters) {
   At sites = At::None;
@@ -32,6 +34,8 @@ constexpr At sites_in(std::string_view letters) {
   }
   return sites;
 }
+
+}  // namespace detail
 
 struct CanonSettings {
   At sites = At::ABCD;
@@ -43,6 +47,8 @@ struct CanonSettings {
 
   bool operator==(const CanonSettings&) const = default;
 };
+
+namespace detail {
 
 /// The Canon layer at one site. If the settings leave that site out, it registers nothing and returns its input.
 class CanonLayer {
@@ -78,10 +84,12 @@ struct EmptySite {
   auto operator()(auto&, auto x) const { return x; }
 };
 
+}  // namespace detail
+
 /// What may follow the sites in `Canon<...>`, in any order.
 template <int Count>
 struct Taps {};
-struct NoResidual {};
+struct WithoutResidual {};
 struct WithSilu {};
 struct WithBias {};
 struct Frozen {};
@@ -115,13 +123,13 @@ struct ResolveCanon {
   static constexpr int tap_counts = (0 + ... + is_taps<Modifiers>);
   static constexpr int taps = tap_counts == 0 ? 4 : (0 + ... + taps_in<Modifiers>);
 
-  static_assert(tap_counts + count<NoResidual> + count<WithSilu> + count<WithBias> + count<Frozen> ==
+  static_assert(tap_counts + count<WithoutResidual> + count<WithSilu> + count<WithBias> + count<Frozen> ==
                     sizeof...(Modifiers),
-                "canon: after its sites, Canon takes only Taps<K>, NoResidual, WithSilu, WithBias and Frozen");
+                "canon: after its sites, Canon takes only Taps<K>, WithoutResidual, WithSilu, WithBias and Frozen");
   static_assert(tap_counts <= 1 && taps >= 1, "canon: Canon takes one Taps<K>, with K at least 1");
 
-  using Type =
-      StaticCanon<Sites, taps, count<NoResidual> == 0, count<WithSilu> != 0, count<WithBias> != 0, count<Frozen> != 0>;
+  using Type = StaticCanon<Sites, taps, count<WithoutResidual> == 0, count<WithSilu> != 0, count<WithBias> != 0,
+                           count<Frozen> != 0>;
 };
 
 }  // namespace detail
@@ -137,7 +145,7 @@ struct DynamicCanon {
   using Slot = CanonSlot;
   using Options = CanonSettings;
   template <At>
-  using Layer = CanonLayer;
+  using Layer = detail::CanonLayer;
 
   static constexpr At required_sites = At::None;
   static constexpr CanonSettings settings(const Options& options) { return options; }

@@ -21,7 +21,7 @@ struct Context {
   double* auxiliary_loss = nullptr;   ///< In device memory; layers add to it. Null unless training.
   double auxiliary_weight = 1;        ///< Multiplies what they add, and its gradient.
   bool recompute = false;             ///< As in BackpropOptions.
-  Observer<T>* observer = nullptr;
+  detail::Observer<T>* observer = nullptr;
 
   bool training() const { return tape != nullptr; }
 

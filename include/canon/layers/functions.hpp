@@ -157,14 +157,14 @@ template <class T, class D>
 [[gnu::noinline]] Tensor<T> softplus(Context<T, D>& ctx, Tensor<T> x, Param bias, op::Softplus form = {}) {
   const Tensor<T> y = ctx.tensor(x.rows(), x.cols());
   const auto biases = ctx.weights[bias];
-  ctx.run(op::SoftplusForward<T>{.x = x.view, .bias = biases, .y = y.view, .form = form});
+  ctx.run(detail::op::SoftplusForward<T>{.x = x.view, .bias = biases, .y = y.view, .form = form});
   ctx.record([=](Tape<T, D>& tape) {
-    tape.run(op::SoftplusBackward<T>{.x = x.view,
-                                     .bias = biases,
-                                     .dy = tape.gradient(y),
-                                     .dx = tape.overwrite(x),
-                                     .dbias = tape.gradient(bias),
-                                     .form = form});
+    tape.run(detail::op::SoftplusBackward<T>{.x = x.view,
+                                             .bias = biases,
+                                             .dy = tape.gradient(y),
+                                             .dx = tape.overwrite(x),
+                                             .dbias = tape.gradient(bias),
+                                             .form = form});
   });
   return y;
 }
@@ -175,14 +175,14 @@ template <class T, class D>
                                         op::Factor factor = op::Factor::Plain) {
   const Tensor<T> y = ctx.tensor(x.rows(), x.cols());
   const auto values = ctx.weights[parameter];
-  ctx.run(op::ScaleHeadsForward<T>{.x = x.view, .parameter = values, .y = y.view, .factor = factor});
+  ctx.run(detail::op::ScaleHeadsForward<T>{.x = x.view, .parameter = values, .y = y.view, .factor = factor});
   ctx.record([=](Tape<T, D>& tape) {
-    tape.run(op::ScaleHeadsBackward<T>{.x = x.view,
-                                       .parameter = values,
-                                       .dy = tape.gradient(y),
-                                       .dx = tape.overwrite(x),
-                                       .dparameter = tape.gradient(parameter),
-                                       .factor = factor});
+    tape.run(detail::op::ScaleHeadsBackward<T>{.x = x.view,
+                                               .parameter = values,
+                                               .dy = tape.gradient(y),
+                                               .dx = tape.overwrite(x),
+                                               .dparameter = tape.gradient(parameter),
+                                               .factor = factor});
   });
   return y;
 }
@@ -195,6 +195,8 @@ template <class T, class D>
     tape.run(op::Rotate<T>{.x = tape.gradient(x), .rotation = rotation, .sequences = sequences, .inverse = true});
   });
 }
+
+namespace detail {
 
 /// The rows of `table` for the context's tokens. The row of `untrained` gets no gradient from this.
 template <class T, class D>
@@ -209,5 +211,7 @@ template <class T, class D>
   });
   return y;
 }
+
+}  // namespace detail
 
 }  // namespace canon

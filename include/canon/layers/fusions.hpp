@@ -72,8 +72,6 @@ template <class T, class D>
   return y;
 }
 
-}  // namespace detail
-
 template <class T, class D, class Site>
 Tensor<T> norm_then_site(Context<T, D>& ctx, const RmsNorm& norm, const Site& site, Tensor<T> x) {
   if constexpr (std::same_as<Site, CanonLayer>) {
@@ -105,5 +103,7 @@ Tensor<T> site_then_gate(Context<T, D>& ctx, const Site& site, Tensor<T> x, Acti
   const auto [gate, value] = site(ctx, x).split(x.cols() / 2, x.cols() / 2);
   return glu(ctx, gate, value, function);
 }
+
+}  // namespace detail
 
 }  // namespace canon

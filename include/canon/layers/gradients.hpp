@@ -65,8 +65,8 @@ class Gradients {
     device_.zero(flat_);
     for (Table& table : tables_) {
       scratch_.reset();
-      device_.run(op::ScatterRows<Sum>{detail::uploaded<Token>(device_, scratch_, table.touched),
-                                       std::ssize(table.touched), View<const Sum>{}, (*this)[table.param]},
+      device_.run(detail::op::ScatterRows<Sum>{detail::uploaded<Token>(device_, scratch_, table.touched),
+                                               std::ssize(table.touched), View<const Sum>{}, (*this)[table.param]},
                   scratch_);
       for (const Token row : table.touched) table.is_touched[row] = false;
       table.touched.clear();

@@ -5,6 +5,8 @@
 
 namespace canon {
 
+namespace detail {
+
 /// Put one in a Context. Each view has a row for each token, is in device memory, and lasts until the call returns.
 template <class T>
 class Observer {
@@ -17,5 +19,7 @@ class Observer {
   /// A memory's gate for each stream.
   virtual void memory_gates(Index /*layer*/, View<const Accum<T>> /*gates*/) {}
 };
+
+}  // namespace detail
 
 }  // namespace canon

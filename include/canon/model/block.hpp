@@ -45,8 +45,6 @@ struct NoSublayer {
   auto operator()(auto&, const auto& stream) const { return stream; }
 };
 
-}  // namespace detail
-
 /// The type that `Block<...>` names, with its policies in one order.
 template <class Token, class Channel, class Sites, class Scheme, class Memory = NoMemory>
 class BasicBlock {
@@ -95,8 +93,6 @@ class BasicBlock {
   std::conditional_t<has_channel_mixer, Half<Channel, At::C, At::D>, detail::NoSublayer> second_;
   detail::MemorySublayer<Memory> memory_;
 };
-
-namespace detail {
 
 /// The first of the policies that fills a slot, or the default.
 template <class Slot, class Default, class... Policies>

@@ -33,8 +33,8 @@ class DynamicBlock {
   const AnyResidual& scheme() const { return first_.scheme(); }
 
   BlockSpec spec() const {
-    return {first_.mixer().describe(), second_ ? second_->mixer().describe() : NoChannelMixer::Options{},
-                       canon_, scheme().describe(), memory_.memory().describe()};
+    return {first_.mixer().describe(), second_ ? second_->mixer().describe() : NoChannelMixer::Options{}, canon_,
+            scheme().describe(), memory_.memory().describe()};
   }
 
   auto operator()(auto& ctx, const auto& stream) const {

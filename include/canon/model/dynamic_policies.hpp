@@ -93,14 +93,14 @@ class AnyResidual {
   }
 
  private:
-  using Scheme = std::variant<Residual, GatedResidual, ReZero, NoSkip, AnyHyperConnections>;
+  using Scheme = std::variant<Residual, GatedResidual, ReZero, NoResidual, AnyHyperConnections>;
 
   static Scheme make(const Scope& scope, const ResidualSpec& spec) {
     using enum ResidualSpec::Kind;
     if (spec.kind == Plain) return Residual(scope, {});
     if (spec.kind == Gated) return GatedResidual(scope, {});
     if (spec.kind == ReZero) return canon::ReZero(scope, {});
-    if (spec.kind == None) return NoSkip(scope, {});
+    if (spec.kind == None) return NoResidual(scope, {});
     return AnyHyperConnections(scope, {spec.streams, spec.kind == Mhc});
   }
 

@@ -73,7 +73,7 @@ class TokenEnds {
   }
 
   auto embed(auto& ctx, Index rows) const {
-    const auto x = canon::embed(ctx, rows, table_, padding_);
+    const auto x = detail::embed(ctx, rows, table_, padding_);
     return scaled_ ? scaled(ctx, x, std::sqrt(static_cast<double>(x.cols()))) : x;
   }
 

@@ -230,7 +230,7 @@ class Session : public detail::SlotKeeper<T, Device> {
       const Sequences own{std::span(piece_offsets_).first(count + 1), std::span(piece_slots_).first(count)};
       Context<T, Device> ctx{.weights = *weights_, .arena = workspace_, .sequences = own, .slots = &this->slots()};
       body(ctx, piece);
-      ctx.run(op::Advance{ctx.positions(), own, piece.rows});
+      ctx.run(detail::op::Advance{ctx.positions(), own, piece.rows});
       for (Index i = 0; i < count; ++i) {
         if (own.slots[i] != no_slot) this->advance(own.slots[i], own.at(i, piece.rows).length);
       }

@@ -34,12 +34,12 @@ inline std::string type_name(const ChannelMixerSpec& mixer) {
 inline std::string type_name(const CanonSettings& canon) {
   return join("canon::Canon<canon::At::", to_string(canon.sites),
               canon.taps == 4 ? "" : join(", canon::Taps<", canon.taps, ">"),
-              canon.residual ? "" : ", canon::NoResidual", canon.silu ? ", canon::WithSilu" : "",
+              canon.residual ? "" : ", canon::WithoutResidual", canon.silu ? ", canon::WithSilu" : "",
               canon.bias ? ", canon::WithBias" : "", canon.frozen ? ", canon::Frozen" : "", ">");
 }
 
 inline std::string type_name(const ResidualSpec& residual) {
-  constexpr std::array schemes{"Residual", "GatedResidual", "ReZero", "NoSkip", "Mhc", "HyperConnections"};
+  constexpr std::array schemes{"Residual", "GatedResidual", "ReZero", "NoResidual", "Mhc", "HyperConnections"};
   const std::string scheme = join("canon::", schemes[static_cast<std::size_t>(residual.kind)]);
   return residual.sandwich ? join("canon::Sandwich<", scheme, ">") : scheme;
 }

@@ -1,9 +1,9 @@
 // The AdamW update, and the gradient norm that it clips by.
 #pragma once
 
-#include <canon/core/view.hpp>
+#include <canon/ops/internal.hpp>
 
-namespace canon::op {
+namespace canon::detail::op {
 
 template <class T>
 struct SumOfSquares {
@@ -12,7 +12,7 @@ struct SumOfSquares {
   bool add = false;
 
   void check() const {
-    const detail::Arguments arguments("SumOfSquares");
+    const Arguments arguments("SumOfSquares");
     arguments.shape("x", x, 1, x.cols);
     arguments.expect(sum != nullptr, "sum is a null pointer");
   }
@@ -38,7 +38,7 @@ struct AdamWStep {
   View<Accum<T>> master{};
 
   void check() const {
-    const detail::Arguments arguments("AdamWStep");
+    const Arguments arguments("AdamWStep");
     arguments.shape("weights", weights, 1, weights.cols);
     arguments.shape("gradient", gradient, 1, weights.cols);
     arguments.shape("mean", mean, 1, weights.cols);
@@ -49,4 +49,4 @@ struct AdamWStep {
   }
 };
 
-}  // namespace canon::op
+}  // namespace canon::detail::op

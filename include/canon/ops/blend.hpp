@@ -1,9 +1,9 @@
 // The elementwise step of Muon.
 #pragma once
 
-#include <canon/core/view.hpp>
+#include <canon/ops/internal.hpp>
 
-namespace canon::op {
+namespace canon::detail::op {
 
 /// y = keep · y + share · x. All tensors are one row. If `keep` is zero, y is not read.
 template <class T>
@@ -18,11 +18,11 @@ struct Blend {
   static constexpr double eps = 1e-7;
 
   void check() const {
-    const detail::Arguments arguments("Blend");
+    const Arguments arguments("Blend");
     arguments.shape("y", y, 1, y.cols);
     arguments.shape("x", x, 1, y.cols);
     arguments.optional("master", master, 1, y.cols);
   }
 };
 
-}  // namespace canon::op
+}  // namespace canon::detail::op

@@ -21,7 +21,7 @@ struct CanonForward {
   Sequences sequences{};
 
   /// Running it does this too. Given a Status, this reports what running it would raise.
-  template <ErrorSink Sink = std::nullptr_t>
+  template <detail::ErrorSink Sink = std::nullptr_t>
   void check(Sink status = nullptr) const {
     const detail::Checks arguments("CanonForward", status);
     arguments.valid("x", x);
@@ -54,7 +54,7 @@ struct CanonBackward {
   /// return that of the history it found. So start with zeros, and pass it through the pieces from last to first.
   View<T> dhistory{};
 
-  template <ErrorSink Sink = std::nullptr_t>
+  template <detail::ErrorSink Sink = std::nullptr_t>
   void check(Sink status = nullptr) const {
     const detail::Checks arguments("CanonBackward", status);
     arguments.valid("x", x);

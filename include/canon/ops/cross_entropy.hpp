@@ -2,9 +2,9 @@
 #pragma once
 
 #include <canon/core/batch.hpp>
-#include <canon/core/view.hpp>
+#include <canon/ops/internal.hpp>
 
-namespace canon::op {
+namespace canon::detail::op {
 
 /// The targets are in device memory, so whoever uploads them checks their range.
 template <class T>
@@ -18,7 +18,7 @@ struct CrossEntropy {
   double* auxiliary = nullptr;     ///< That loss is added to this.
 
   void check() const {
-    const detail::Arguments arguments("CrossEntropy");
+    const Arguments arguments("CrossEntropy");
     arguments.valid("logits", logits);
     arguments.optional("dlogits", dlogits, logits.rows, logits.cols);
     arguments.expect(targets != nullptr && loss != nullptr, "targets and loss are required");
@@ -26,4 +26,4 @@ struct CrossEntropy {
   }
 };
 
-}  // namespace canon::op
+}  // namespace canon::detail::op

@@ -2,9 +2,9 @@
 // An index that is out of range all the same reads zeros and gets no gradient.
 #pragma once
 
-#include <canon/core/view.hpp>
+#include <canon/ops/internal.hpp>
 
-namespace canon::op {
+namespace canon::detail::op {
 
 /// y[t] = table[tokens[t]]
 template <class T>
@@ -14,7 +14,7 @@ struct EmbeddingForward {
   View<T> y{};
 
   void check() const {
-    const detail::Arguments arguments("EmbeddingForward");
+    const Arguments arguments("EmbeddingForward");
     arguments.valid("table", table);
     arguments.shape("y", y, y.rows, table.cols);
     arguments.expect(tokens != nullptr || y.rows == 0, "tokens is a null pointer");
@@ -30,7 +30,7 @@ struct EmbeddingBackward {
   Token skipped = -1;
 
   void check() const {
-    const detail::Arguments arguments("EmbeddingBackward");
+    const Arguments arguments("EmbeddingBackward");
     arguments.valid("dtable", dtable);
     arguments.shape("dy", dy, dy.rows, dtable.cols);
     arguments.expect(tokens != nullptr || dy.rows == 0, "tokens is a null pointer");
@@ -46,11 +46,11 @@ struct ScatterRows {
   View<T> table{};
 
   void check() const {
-    const detail::Arguments arguments("ScatterRows");
+    const Arguments arguments("ScatterRows");
     arguments.valid("table", table);
     arguments.optional("x", x, count, table.cols);
     arguments.expect(rows != nullptr || count == 0, "rows is a null pointer");
   }
 };
 
-}  // namespace canon::op
+}  // namespace canon::detail::op

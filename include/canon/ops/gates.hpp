@@ -1,7 +1,7 @@
 // The elementwise steps that turn projections into step sizes and decays.
 #pragma once
 
-#include <canon/core/view.hpp>
+#include <canon/ops/internal.hpp>
 #include <limits>
 
 namespace canon::op {
@@ -13,6 +13,10 @@ struct Softplus {
   double low = 0;
   double high = std::numeric_limits<double>::infinity();
 };
+
+}  // namespace canon::op
+
+namespace canon::detail::op {
 
 template <class T>
 struct SoftplusForward {
@@ -48,12 +52,20 @@ struct SoftplusBackward {
   }
 };
 
+}  // namespace canon::detail::op
+
+namespace canon::op {
+
 /// What multiplies a head, given its parameter p.
 enum class Factor : std::uint8_t {
   Plain,     ///< p
   MinusExp,  ///< -exp(p), which makes a log-decay from a step size.
   Sigmoid,   ///< σ(p)
 };
+
+}  // namespace canon::op
+
+namespace canon::detail::op {
 
 /// Multiplies each head's channels by a factor of its own.
 template <class T>
@@ -90,4 +102,4 @@ struct ScaleHeadsBackward {
   }
 };
 
-}  // namespace canon::op
+}  // namespace canon::detail::op

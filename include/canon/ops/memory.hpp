@@ -3,8 +3,9 @@
 
 #include <array>
 #include <canon/core/sequences.hpp>
+#include <canon/ops/internal.hpp>
 
-namespace canon::op {
+namespace canon::detail::op {
 
 /// From the latest tokens to a row of each table. Checkpoints depend on this arithmetic, so it must never change.
 struct NgramHash {
@@ -77,7 +78,7 @@ struct NgramRows {
   View<Accum<T>> history{};  ///< [slots, order], optional. Ids are exact in float, being at most 2^24.
 
   void check() const {
-    const detail::Arguments arguments("NgramRows");
+    const Arguments arguments("NgramRows");
     arguments.expect(hash.order >= 2 && hash.order <= NgramHash::max_order && hash.heads >= 1 &&
                          hash.heads <= NgramHash::max_tables / (hash.order - 1) && hash.contexts >= 0 &&
                          hash.contexts <= NgramHash::max_contexts,
@@ -85,8 +86,8 @@ struct NgramRows {
     for (Index i = 0; i < hash.tables(); ++i) arguments.expect(hash.sizes[i] > 0, "table ", i, " has no rows");
     arguments.shape("rows", rows, hash.tables(), rows.cols);
     arguments.expect(tokens != nullptr || rows.cols == 0, "tokens is a null pointer");
-    detail::check_offsets(arguments, sequences, rows.cols);
-    detail::check_state(arguments, "history", history, 1, hash.order, sequences);
+    check_offsets(arguments, sequences, rows.cols);
+    check_state(arguments, "history", history, 1, hash.order, sequences);
   }
 };
 
@@ -112,7 +113,7 @@ struct MemoryGate {
     return gate == 0 ? 0 : (low + gate * (1 - low)) * (1 - gate);
   }
 
-  void check(const detail::Arguments& arguments, detail::Extent gates) const {
+  void check(const Arguments& arguments, Extent gates) const {
     arguments.valid("query", query);
     arguments.shape("key", key, query.rows, query.cols);
     arguments.shape("value", value, query.rows, value.cols);
@@ -131,7 +132,7 @@ struct MemoryGateForward {
   View<Accum<T>> gates{};  ///< [tokens, streams]
 
   void check() const {
-    const detail::Arguments arguments("MemoryGateForward");
+    const Arguments arguments("MemoryGateForward");
     in.check(arguments, gates);
     arguments.shape("y", y, in.query.rows, in.query.cols);
   }
@@ -146,13 +147,13 @@ struct MemoryGateBackward {
   View<Accum<T>> dbias{};              ///< Added to; optional.
 
   void check() const {
-    const detail::Arguments arguments("MemoryGateBackward");
+    const Arguments arguments("MemoryGateBackward");
     in.check(arguments, gates);
-    for (const auto& [name, view] : {detail::Named{"dy", dy}, {"dquery", dquery}, {"dkey", dkey}})
+    for (const auto& [name, view] : {Named{"dy", dy}, {"dquery", dquery}, {"dkey", dkey}})
       arguments.shape(name, view, in.query.rows, in.query.cols);
     arguments.shape("dvalue", dvalue, in.value.rows, in.value.cols);
     arguments.optional("dbias", dbias, 1, 1);
   }
 };
 
-}  // namespace canon::op
+}  // namespace canon::detail::op

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <canon/core/sequences.hpp>
+#include <canon/ops/internal.hpp>
 #include <cmath>
 #include <numbers>
 
@@ -69,6 +70,10 @@ struct Rotate {
   }
 };
 
+}  // namespace op
+
+namespace detail::op {
+
 /// Adds each sequence's length to the position of its slot.
 struct Advance {
   View<Index> positions{};
@@ -83,5 +88,6 @@ struct Advance {
   }
 };
 
-}  // namespace op
+}  // namespace detail::op
+
 }  // namespace canon

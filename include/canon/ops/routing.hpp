@@ -1,9 +1,9 @@
 // Sending tokens to experts and collecting the answers.
 #pragma once
 
-#include <canon/core/view.hpp>
+#include <canon/ops/internal.hpp>
 
-namespace canon::op {
+namespace canon::detail::op {
 
 /// Where each token went, in device memory. The dispatched rows are sorted by expert, then by token.
 struct Routes {
@@ -12,7 +12,7 @@ struct Routes {
   View<Index> groups{};   ///< [1, experts + 1]: the first dispatched row of each expert, then the end.
   View<Index> demand{};   ///< [1, experts]: how many tokens chose each expert, dropped ones included.
 
-  void check(const detail::Arguments& arguments, Index tokens, Index expert_count, Index top_k) const {
+  void check(const Arguments& arguments, Index tokens, Index expert_count, Index top_k) const {
     arguments.expect(top_k >= 1 && top_k <= expert_count, "cannot choose ", top_k, " of ", expert_count, " experts");
     arguments.shape("experts", experts, tokens, top_k);
     arguments.shape("places", places, tokens, top_k);
@@ -58,7 +58,7 @@ struct RouteForward {
   double* loss = nullptr;  ///< Added to; optional.
 
   void check() const {
-    const detail::Arguments arguments("RouteForward");
+    const Arguments arguments("RouteForward");
     arguments.valid("logits", logits);
     arguments.shape("weights", weights, logits.rows, weights.cols);
     routes.check(arguments, logits.rows, logits.cols, weights.cols);
@@ -75,7 +75,7 @@ struct RouteBackward {
   View<T> dlogits{};  ///< Overwritten.
 
   void check() const {
-    const detail::Arguments arguments("RouteBackward");
+    const Arguments arguments("RouteBackward");
     arguments.valid("logits", logits);
     arguments.shape("dweights", dweights, logits.rows, dweights.cols);
     arguments.shape("dlogits", dlogits, logits.rows, logits.cols);
@@ -95,7 +95,7 @@ struct Dispatch {
   View<T> dots{};
 
   void check() const {
-    const detail::Arguments arguments("Dispatch");
+    const Arguments arguments("Dispatch");
     arguments.valid("x", x);
     routes.check(arguments, x.rows, routes.demand.cols, routes.places.cols);
     arguments.shape("dispatched", dispatched, routes.places.size(), x.cols);
@@ -114,7 +114,7 @@ struct Combine {
   View<const T> weights{};  ///< Left out, they are 1.
 
   void check() const {
-    const detail::Arguments arguments("Combine");
+    const Arguments arguments("Combine");
     arguments.valid("y", y);
     routes.check(arguments, y.rows, routes.demand.cols, routes.places.cols);
     arguments.shape("dispatched", dispatched, routes.places.size(), y.cols);
@@ -122,4 +122,4 @@ struct Combine {
   }
 };
 
-}  // namespace canon::op
+}  // namespace canon::detail::op

@@ -3,9 +3,10 @@
 //   S[i, c] = exp(-exp(a_log[i, c]) step_t[c]) S[i, c] + step_t[c] b_t[i] x_t[c]        y_t[c] = Σ_i S[i, c] c_t[i]
 #pragma once
 
+#include <canon/ops/internal.hpp>
 #include <canon/ops/scan.hpp>
 
-namespace canon::op {
+namespace canon::detail::op {
 
 /// The inputs of a selective scan, or their gradients.
 template <class T>
@@ -15,7 +16,7 @@ struct SelectiveTensors {
   View<T> b{};     ///< [tokens, N]
   View<T> c{};     ///< [tokens, N]
 
-  void check(const detail::Arguments& arguments, Index tokens, detail::Extent a_log) const {
+  void check(const Arguments& arguments, Index tokens, Extent a_log) const {
     arguments.shape("x", x, tokens, a_log.cols);
     arguments.shape("step", step, tokens, a_log.cols);
     arguments.shape("b", b, tokens, a_log.rows);
@@ -33,14 +34,14 @@ struct SelectiveScanForward {
   View<Accum<T>> checkpoints{};  ///< [checkpoints × N, C], for the backward pass; optional.
 
   void check() const {
-    const detail::Arguments arguments("SelectiveScanForward");
+    const Arguments arguments("SelectiveScanForward");
     arguments.valid("a_log", a_log);
     in.check(arguments, y.rows, a_log);
     arguments.shape("y", y, y.rows, a_log.cols);
-    detail::check_offsets(arguments, sequences, y.rows);
-    detail::check_state(arguments, "state", state, a_log.rows, a_log.cols, sequences);
+    check_offsets(arguments, sequences, y.rows);
+    check_state(arguments, "state", state, a_log.rows, a_log.cols, sequences);
     arguments.optional("checkpoints", checkpoints, first_checkpoint(sequences.count(), y.rows) * a_log.rows, y.cols);
-    const auto& [x, step, b, c] = std::array<detail::Extent, 4>{in.x, in.step, in.b, in.c};
+    const auto& [x, step, b, c] = std::array<Extent, 4>{in.x, in.step, in.b, in.c};
     arguments.apart({{"y", y}, {"state", state}, {"checkpoints", checkpoints}},
                     {{"x", x}, {"step", step}, {"b", b}, {"c", c}, {"a_log", a_log}});
   }
@@ -57,21 +58,20 @@ struct SelectiveScanBackward {
   View<Accum<T>> da_log{};          ///< Added to; optional.
 
   void check() const {
-    const detail::Arguments arguments("SelectiveScanBackward");
+    const Arguments arguments("SelectiveScanBackward");
     arguments.valid("a_log", a_log);
     in.check(arguments, dy.rows, a_log);
     gradients.check(arguments, dy.rows, a_log);
     arguments.shape("dy", dy, dy.rows, a_log.cols);
     arguments.optional("da_log", da_log, a_log.rows, a_log.cols);
-    detail::check_offsets(arguments, sequences, dy.rows);
+    check_offsets(arguments, sequences, dy.rows);
     arguments.shape("checkpoints", checkpoints, first_checkpoint(sequences.count(), dy.rows) * a_log.rows, dy.cols);
-    const auto& [x, step, b, c] = std::array<detail::Extent, 4>{in.x, in.step, in.b, in.c};
-    const auto& [dx, dstep, db, dc] =
-        std::array<detail::Extent, 4>{gradients.x, gradients.step, gradients.b, gradients.c};
+    const auto& [x, step, b, c] = std::array<Extent, 4>{in.x, in.step, in.b, in.c};
+    const auto& [dx, dstep, db, dc] = std::array<Extent, 4>{gradients.x, gradients.step, gradients.b, gradients.c};
     arguments.apart(
         {{"dx", dx}, {"dstep", dstep}, {"db", db}, {"dc", dc}, {"da_log", da_log}},
         {{"x", x}, {"step", step}, {"b", b}, {"c", c}, {"a_log", a_log}, {"dy", dy}, {"checkpoints", checkpoints}});
   }
 };
 
-}  // namespace canon::op
+}  // namespace canon::detail::op

@@ -1,9 +1,9 @@
 // Hyper-connections: several residual streams side by side in each row, and the maps that mix them.
 #pragma once
 
-#include <canon/core/view.hpp>
+#include <canon/ops/internal.hpp>
 
-namespace canon::op {
+namespace canon::detail::op {
 
 /// For each token, output stream i is Σ_j weights(i, j) · x_j + extra_weights(i) · extra.
 template <class T>
@@ -20,7 +20,7 @@ struct StreamMix {
     return weights ? weights(token, output * inputs() + input) : static_cast<Accum<T>>(uniform);
   }
 
-  void check(const detail::Arguments& arguments, const char* name, detail::Extent y) const {
+  void check(const Arguments& arguments, const char* name, Extent y) const {
     arguments.valid("x", x);
     arguments.shape(name, y, x.rows, y.cols);
     arguments.expect(width > 0 && x.cols > 0 && x.cols % width == 0 && y.cols > 0 && y.cols % width == 0, x.cols,
@@ -37,7 +37,7 @@ struct MixStreamsForward {
   View<T> y{};
 
   void check() const {
-    const detail::Arguments arguments("MixStreamsForward");
+    const Arguments arguments("MixStreamsForward");
     in.check(arguments, "y", y);
     arguments.apart("y", y, {{"x", in.x}, {"extra", in.extra}});
   }
@@ -55,7 +55,7 @@ struct MixStreamsBackward {
   bool add_to_dx = false;
 
   void check() const {
-    const detail::Arguments arguments("MixStreamsBackward");
+    const Arguments arguments("MixStreamsBackward");
     in.check(arguments, "dy", dy);
     arguments.shape("dx", dx, in.x.rows, in.x.cols);
     arguments.shape("dweights", dweights, in.weights.rows, in.weights.cols);
@@ -102,7 +102,7 @@ struct StreamMapInputs {
   View<const T> bias{};       ///< [1, form.size()]
   StreamForm form{};
 
-  void check(const detail::Arguments& arguments) const {
+  void check(const Arguments& arguments) const {
     arguments.expect(form.streams >= 2 && form.streams <= StreamForm::max_streams, "there are ", form.streams,
                      " streams, but must be from 2 to ", StreamForm::max_streams);
     arguments.valid("x", x);
@@ -118,7 +118,7 @@ struct StreamMapsForward {
   View<Accum<T>> maps{};
 
   void check() const {
-    const detail::Arguments arguments("StreamMapsForward");
+    const Arguments arguments("StreamMapsForward");
     in.check(arguments);
     arguments.shape("maps", maps, in.x.rows, in.form.size());
   }
@@ -134,7 +134,7 @@ struct StreamMapsBackward {
   View<Accum<T>> dbias{};    ///< Added to; optional.
 
   void check() const {
-    const detail::Arguments arguments("StreamMapsBackward");
+    const Arguments arguments("StreamMapsBackward");
     in.check(arguments);
     arguments.shape("dmaps", dmaps, in.x.rows, in.form.size());
     arguments.shape("dx", dx, in.x.rows, in.x.cols);
@@ -144,4 +144,4 @@ struct StreamMapsBackward {
   }
 };
 
-}  // namespace canon::op
+}  // namespace canon::detail::op

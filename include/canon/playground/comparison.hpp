@@ -5,7 +5,7 @@
 #include <canon/playground/summary.hpp>
 #include <optional>
 
-namespace canon::playground {
+namespace canon::detail::playground {
 
 struct ComparisonOptions {
   Machine machine{};
@@ -54,4 +54,4 @@ class Comparison {
   std::vector<Job> jobs_;
 };
 
-}  // namespace canon::playground
+}  // namespace canon::detail::playground

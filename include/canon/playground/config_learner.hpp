@@ -4,7 +4,7 @@
 #include <canon/io/checkpoint.hpp>
 #include <canon/playground/device_learner.hpp>
 
-namespace canon::playground {
+namespace canon::detail::playground {
 
 template <Storage T, Backend Device>
 std::unique_ptr<Learner> config_learner(const Config& config, const Device& device, const LearnerOptions& options) {
@@ -13,8 +13,9 @@ std::unique_ptr<Learner> config_learner(const Config& config, const Device& devi
                                       ? options.checkpoint->load<T>(device, *model, {.map = std::same_as<Device, Cpu>})
                                       : Parameters<T, Device>(device, model->layout(), {.seed = options.seed});
   return std::make_unique<DeviceLearner<T, Device>>(
-      model, *model, std::move(weights), options,
-      [model](const std::filesystem::path& directory, const auto& values) { save(directory, *model, values); });
+      model, *model, std::move(weights), options, [model](const std::filesystem::path& directory, const auto& values) {
+        save_checkpoint(directory, *model, values);
+      });
 }
 
-}  // namespace canon::playground
+}  // namespace canon::detail::playground

@@ -6,7 +6,7 @@
 #include <canon/playground/learner.hpp>
 #include <optional>
 
-namespace canon::playground {
+namespace canon::detail::playground {
 
 template <Storage T, Backend Device>
 class DeviceLearner : public Learner {
@@ -101,4 +101,4 @@ class DeviceLearner : public Learner {
   std::vector<float> logits_;
 };
 
-}  // namespace canon::playground
+}  // namespace canon::detail::playground

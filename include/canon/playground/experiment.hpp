@@ -1,6 +1,7 @@
 // An experiment: variants × learning rates × seeds, on one task. It has been checked in full.
 #pragma once
 
+#include <canon/playground/command.hpp>
 #include <canon/playground/matching.hpp>
 #include <canon/tasks/task.hpp>
 #include <canon/train/learning_rate.hpp>
@@ -11,9 +12,9 @@
 #include <string>
 #include <vector>
 
-namespace canon::playground {
+namespace canon::detail::playground {
 
-class Models;
+using canon::playground::Models;
 
 struct Training {
   Index steps = 0;
@@ -82,4 +83,4 @@ struct ExperimentSource {
 Experiment parse_experiment(std::string_view text, const ExperimentSource& source = {});
 Experiment read_experiment(const std::filesystem::path& file, const Models* models = nullptr);
 
-}  // namespace canon::playground
+}  // namespace canon::detail::playground

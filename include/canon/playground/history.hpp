@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-namespace canon::playground {
+namespace canon::detail::playground {
 
 struct History {
   enum class Status : std::uint8_t { Unfinished, Finished, Diverged };
@@ -23,4 +23,4 @@ struct History {
   static History parse(std::string_view metrics, const std::string& source);
 };
 
-}  // namespace canon::playground
+}  // namespace canon::detail::playground

@@ -4,7 +4,7 @@
 #include <canon/playground/learner.hpp>
 #include <canon/tasks/task.hpp>
 
-namespace canon::playground {
+namespace canon::detail::playground {
 
 /// One model at one time.
 struct Inspection {
@@ -37,7 +37,7 @@ struct Inspected {
   std::vector<Seed> seeds{};
 };
 
-}  // namespace canon::playground
+}  // namespace canon::detail::playground
 
 namespace canon::detail {
 

@@ -3,7 +3,7 @@
 
 #include <canon/playground/inspection.hpp>
 
-namespace canon::playground {
+namespace canon::detail::playground {
 
 /// A table for each measure.
 std::string inspection_text(const Inspections& steps);
@@ -12,4 +12,4 @@ std::string inspection_charts(const std::vector<Inspected>& models);
 /// A page for one model, with no scripts and no links.
 std::string inspection_html(const std::string& title, const std::string& introduction, const Inspections& steps);
 
-}  // namespace canon::playground
+}  // namespace canon::detail::playground

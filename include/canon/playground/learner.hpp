@@ -2,6 +2,7 @@
 #pragma once
 
 #include <canon/inspect/trace.hpp>
+#include <canon/playground/command.hpp>
 #include <canon/tasks/score.hpp>
 #include <canon/train/trainer.hpp>
 #include <filesystem>
@@ -14,7 +15,7 @@ class Checkpoint;
 struct Config;
 }  // namespace canon
 
-namespace canon::playground {
+namespace canon::detail::playground {
 
 struct LearnerOptions {
   std::uint64_t seed = 0;
@@ -49,7 +50,7 @@ class Learner : public tasks::Predictor {
   virtual std::vector<double> gradient_norms(const Batch& batch) const = 0;
 };
 
-class Models;
+using canon::playground::Models;
 struct Machine;
 
 using MakeLearner = std::unique_ptr<Learner> (*)(const Config&, const Machine&, const LearnerOptions&);
@@ -71,4 +72,4 @@ std::unique_ptr<Learner> make_learner(const std::string& description, const Mach
 std::unique_ptr<Learner> open_checkpoint(const std::filesystem::path& directory, const Machine& machine,
                                          Index capacity);
 
-}  // namespace canon::playground
+}  // namespace canon::detail::playground

@@ -4,7 +4,7 @@
 #include <canon/core/layout.hpp>
 #include <functional>
 
-namespace canon::playground {
+namespace canon::detail::playground {
 
 struct ModelSize {
   Index layers = 0;
@@ -41,4 +41,4 @@ inline Index matching_setting(const ModelSize& target, MatchIn measure, const st
   return measure == MatchIn::Parameters && exceeds <= most && excess(exceeds) < -excess(fits) ? exceeds : fits;
 }
 
-}  // namespace canon::playground
+}  // namespace canon::detail::playground

@@ -7,7 +7,7 @@
 #include <memory>
 #include <string>
 
-namespace canon::playground {
+namespace canon::detail {
 
 /// What an experiment may set in a block of any type. Zero leaves the block's own value.
 struct BlockSizes {
@@ -15,19 +15,23 @@ struct BlockSizes {
   Index mlp_width = 0;
 };
 
+}  // namespace canon::detail
+
+namespace canon::playground {
+
 class Models {
  public:
   struct Built {
     std::shared_ptr<const void> owner;
     ModelRef<float> model;
   };
-  using Build = std::function<Built(const ModelOptions<BlockSizes>&)>;
+  using Build = std::function<Built(const ModelOptions<detail::BlockSizes>&)>;
 
   /// `S` is a Block or a Cycle, and `block` its options. The experiment gives the vocabulary, width and depth. It also
   /// gives `heads` and `mlp_width` to mixers that have such options.
   template <Schedule S>
   void add(const std::string& name, const typename detail::Blocks<S>::Options& block = {}) {
-    const auto build = [block](const ModelOptions<BlockSizes>& sizes) {
+    const auto build = [block](const ModelOptions<detail::BlockSizes>& sizes) {
       auto options = sizes.with_block(block);
       for (Index i = 0; i < detail::Blocks<S>::period; ++i)
         detail::Blocks<S>::visit_options(i, options.block, [&](auto& own) { resize(own, sizes.block); });
@@ -40,7 +44,7 @@ class Models {
   const std::map<std::string, Build>& builders() const { return builders_; }
 
  private:
-  static void resize(auto& block, const BlockSizes& sizes) {
+  static void resize(auto& block, const detail::BlockSizes& sizes) {
     if constexpr (requires { block.mixer.heads; }) {
       if (sizes.heads > 0) block.mixer.heads = sizes.heads;
     }

@@ -4,7 +4,7 @@
 #include <canon/train/peers.hpp>
 #include <string>
 
-namespace canon::playground {
+namespace canon::detail::playground {
 
 /// A process that fails should exit without calling finish(), so that the launcher stops the others.
 class Ranks final : public Peers {
@@ -33,4 +33,4 @@ class Ranks final : public Peers {
   bool started_ = false;
 };
 
-}  // namespace canon::playground
+}  // namespace canon::detail::playground

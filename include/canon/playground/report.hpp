@@ -3,7 +3,7 @@
 
 #include <canon/playground/summary.hpp>
 
-namespace canon::playground {
+namespace canon::detail::playground {
 
 /// Shares are percentages, and their differences are points.
 std::string format_score(double value, tasks::Unit unit);
@@ -40,4 +40,4 @@ std::string inspections_csv(const Summary& summary);
 /// One page, with no scripts and no links.
 std::string html_report(const Summary& summary);
 
-}  // namespace canon::playground
+}  // namespace canon::detail::playground

@@ -5,7 +5,7 @@
 #include <canon/playground/learner.hpp>
 #include <canon/playground/ranks.hpp>
 
-namespace canon::playground {
+namespace canon::detail::playground {
 
 /// The seed fixes the initial weights and all three streams of data.
 struct Run {
@@ -40,4 +40,4 @@ Index steps_left(const Run& run, const std::filesystem::path& directory, const M
 /// The latest weights of a run, or those of a model directory.
 std::unique_ptr<Learner> open_learner(const std::filesystem::path& directory, const Machine& machine, Index capacity);
 
-}  // namespace canon::playground
+}  // namespace canon::detail::playground

@@ -10,7 +10,7 @@
 #include <numeric>
 #include <span>
 
-namespace canon::playground {
+namespace canon::detail::playground {
 
 inline double mean(std::span<const double> values) {
   return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
@@ -69,4 +69,4 @@ inline const char* to_string(Verdict verdict) {
   return verdict == Verdict::Undecided ? "undecided" : verdict == Verdict::Better ? "better" : "worse";
 }
 
-}  // namespace canon::playground
+}  // namespace canon::detail::playground

@@ -6,7 +6,7 @@
 #include <canon/playground/inspection.hpp>
 #include <canon/playground/statistics.hpp>
 
-namespace canon::playground {
+namespace canon::detail::playground {
 
 /// What guessing scores on each seed's data, by the name of the measure.
 struct Chance {
@@ -64,4 +64,4 @@ struct Summary {
   std::string edge(std::size_t variant) const;
 };
 
-}  // namespace canon::playground
+}  // namespace canon::detail::playground

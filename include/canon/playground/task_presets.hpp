@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-namespace canon::playground {
+namespace canon::detail::playground {
 
 /// The texts are JSON objects, with the keys of an experiment file.
 struct TaskPreset {
@@ -16,4 +16,4 @@ struct TaskPreset {
 
 const std::vector<TaskPreset>& task_presets();
 
-}  // namespace canon::playground
+}  // namespace canon::detail::playground

@@ -68,7 +68,7 @@ class Brevo : public Task {
   Index vocab() const override { return eos() + 1; }
 
   Instance draw(Random& random, Split split) const override {
-    const Index n = graph_size(random, split, options_.vertices);
+    const Index n = detail::graph_size(random, split, options_.vertices);
     const Parents parents = draw_graph(random, n);
     std::vector<std::pair<Index, Index>> edges;
     std::map<Index, Word> names;
@@ -141,8 +141,9 @@ class Brevo : public Task {
       const std::span<const Token> prompt(instance.tokens.begin(), std::ranges::find(instance.tokens, ans()) + 1);
       const Index length = instance.size() - std::ssize(prompt) - 1;
       std::vector<Token> answer;
-      Token next = likeliest(model.prompt(prompt));
-      for (; next != eos() && std::ssize(answer) < length; next = likeliest(model.append(next))) answer.push_back(next);
+      Token next = detail::likeliest(model.prompt(prompt));
+      for (; next != eos() && std::ssize(answer) < length; next = detail::likeliest(model.append(next)))
+        answer.push_back(next);
       const bool right = next == eos() && check(asked, answer);
       tally.add_with_whole(Measure{"accuracy"}.at("depth", asked.depth()), right ? 1 : 0, guess(asked, random));
     }

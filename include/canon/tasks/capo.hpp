@@ -103,10 +103,10 @@ class Capo : public Task {
       const View<const float> logits = model.read(text.tokens);
       double nats = 0;
       for (const auto& [at, domain] : facts) {
-        nats += surprise(row_of(logits, at - 1), text.tokens[at]);
+        nats += detail::surprise(detail::row_of(logits, at - 1), text.tokens[at]);
         if (domain <= LastName) continue;
         tally.add_with_whole(Measure{"accuracy"}.at("values", options_.sizes[domain]),
-                             likeliest(row_of(logits, at - 1)) == text.tokens[at] ? 1 : 0,
+                             detail::likeliest(detail::row_of(logits, at - 1)) == text.tokens[at] ? 1 : 0,
                              1 / static_cast<double>(options_.sizes[domain]));
       }
       tally.add({"bits_per_parameter", Unit::Bits}, (prior - nats) * scale, 0);

@@ -40,7 +40,7 @@ class Copy : public Task {
       double all_right = 1;
       double all_lucky = 1;
       for (Index i = 0; i < symbols_; ++i) {
-        const double right = likeliest(row_of(logits, symbols_ + 1 + i)) == tokens[1 + i] ? 1 : 0;
+        const double right = detail::likeliest(detail::row_of(logits, symbols_ + 1 + i)) == tokens[1 + i] ? 1 : 0;
         const double chance = 1 / static_cast<double>(symbols_ - i);
         tally.add_with_whole(Measure{"accuracy"}.at("quarter", 1 + 4 * i / symbols_), right, chance);
         all_right *= right;

@@ -41,7 +41,7 @@ class Depo : public Task {
   Index vocab() const override { return separator() + (options_.separator ? 1 : 0); }
 
   Instance draw(Random& random, Split split) const override {
-    const Index n = graph_size(random, split, options_.nodes);
+    const Index n = detail::graph_size(random, split, options_.nodes);
     const std::vector<Word> cycle = words_.draw(random, n);
     Instance instance;
     instance.add(bos, false);
@@ -112,7 +112,7 @@ class Depo : public Task {
         earlier.insert(query.answer);
         bool all_right = true;
         for (Index t = query.answer_at; const Token token : query.answer) {
-          const bool right = likeliest(row_of(logits, t++ - 1)) == token;
+          const bool right = detail::likeliest(detail::row_of(logits, t++ - 1)) == token;
           tally.add({"token_accuracy"}, right ? 1 : 0, 1 / static_cast<double>(words_.letters));
           all_right = all_right && right;
         }

@@ -3,7 +3,7 @@
 
 #include <canon/tasks/parser.hpp>
 
-namespace canon::tasks {
+namespace canon::detail {
 
 /// KL(p ‖ q) in nats. `q` may sum to less than 1.
 inline double plain_kl(std::span<const double> p, std::span<const double> log_q) {
@@ -26,6 +26,10 @@ inline double smoothed_kl(std::span<const double> p, std::span<const double> log
   }
   return sum + std::log(q_total / p_total);
 }
+
+}  // namespace canon::detail
+
+namespace canon::tasks {
 
 /// BOS and a sentence. BOS is token 0, and also ends the sentence before it.
 class Lano : public Task {
@@ -76,7 +80,7 @@ class Lano : public Task {
   Instance first_instance(Random& random, const Stream& stream) const override { return draw(random, stream.split); }
 
   static std::vector<double> log_softmax(std::span<const float> logits) {
-    const double normalizer = log_normalizer(logits);
+    const double normalizer = detail::log_normalizer(logits);
     std::vector<double> logs(logits.begin(), logits.end());
     for (double& value : logs) value -= normalizer;
     return logs;
@@ -103,10 +107,10 @@ class Lano : public Task {
     Tally rows;
     for (Index t = 0; t < logits.rows; ++t) {
       const std::vector<double>& p = exact.next[t];
-      const std::vector<double> log_q = log_softmax(row_of(logits, t));
-      rows.add_with_whole(Measure{"kl", Unit::Nats}.at("quarter", 1 + 4 * t / logits.rows), plain_kl(p, log_q),
-                          plain_kl(p, guess));
-      rows.add({"smoothed_kl", Unit::Nats}, smoothed_kl(p, log_q), smoothed_kl(p, guess));
+      const std::vector<double> log_q = log_softmax(detail::row_of(logits, t));
+      rows.add_with_whole(Measure{"kl", Unit::Nats}.at("quarter", 1 + 4 * t / logits.rows), detail::plain_kl(p, log_q),
+                          detail::plain_kl(p, guess));
+      rows.add({"smoothed_kl", Unit::Nats}, detail::smoothed_kl(p, log_q), detail::smoothed_kl(p, guess));
     }
     for (const Score& mean : rows.scores()) tally.add(mean.measure, mean.value, mean.chance);
   }

@@ -68,7 +68,8 @@ class Mano : public Task {
       return [&tally, by_level](std::span<const Token> tokens, View<const float> logits) {
         const Index size = std::ssize(tokens);
         tally.add(by_level ? Measure{"accuracy"}.at("operators", (size - 5) / 2) : Measure{"accuracy"},
-                  likeliest(row_of(logits, size - 2)) == tokens.back() ? 1 : 0, tokens.back() == 0 ? 1 : 0);
+                  detail::likeliest(detail::row_of(logits, size - 2)) == tokens.back() ? 1 : 0,
+                  tokens.back() == 0 ? 1 : 0);
       };
     };
     teacher_force(model, stream, count, tally, into(false));

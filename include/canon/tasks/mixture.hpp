@@ -14,7 +14,7 @@ class ShiftedPredictor : public tasks::Predictor {
   View<const float> read(std::span<const Token> tokens) override {
     const View<const float> logits = model_->read(shifted(tokens));
     logits_.clear();
-    for (Index t = 0; t < logits.rows; ++t) add_row(tasks::row_of(logits, t));
+    for (Index t = 0; t < logits.rows; ++t) add_row(row_of(logits, t));
     return {logits_.data(), logits.rows, logits.cols};
   }
   std::span<const float> prompt(std::span<const Token> tokens) override {

@@ -27,6 +27,10 @@ class Predictor {
   virtual Index parameters(Index unused_tokens) const = 0;
 };
 
+}  // namespace canon::tasks
+
+namespace canon::detail {
+
 inline std::span<const float> row_of(View<const float> logits, Index row) {
   return {logits.row(row), static_cast<std::size_t>(logits.cols)};
 }
@@ -45,6 +49,10 @@ inline double log_normalizer(std::span<const float> logits) {
 
 /// In nats.
 inline double surprise(std::span<const float> logits, Token token) { return log_normalizer(logits) - logits[token]; }
+
+}  // namespace canon::detail
+
+namespace canon::tasks {
 
 /// More is better, except for nats.
 enum class Unit : std::uint8_t { Share, Nats, Bits };

@@ -76,9 +76,9 @@ class ScreeningTask : public tasks::Task {
     std::vector<Answer> answers;
     for (Index t = 1; t < window.size(); ++t) {
       if (window.mask[t] == 0) continue;
-      const std::span<const float> row = tasks::row_of(logits, t - 1);
+      const std::span<const float> row = row_of(logits, t - 1);
       const Token target = window.tokens[t];
-      answers.push_back({target, tasks::surprise(row, target), tasks::likeliest(row) == target});
+      answers.push_back({target, surprise(row, target), likeliest(row) == target});
     }
     return answers;
   }

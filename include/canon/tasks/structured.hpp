@@ -123,10 +123,10 @@ class Structured : public detail::ScreeningTask {
     Tally rows;
     std::vector<double> log_q(guess.size());
     for (Index t = 0; const std::vector<double>& p : exact.next) {
-      const std::span<const float> row = row_of(logits, t++);
-      const double normalizer = log_normalizer(row);
+      const std::span<const float> row = detail::row_of(logits, t++);
+      const double normalizer = detail::log_normalizer(row);
       for (Index terminal = 0; double& value : log_q) value = row[id_of(terminal++)] - normalizer;
-      rows.add({"kl", Unit::Nats}, plain_kl(p, log_q), plain_kl(p, guess));
+      rows.add({"kl", Unit::Nats}, detail::plain_kl(p, log_q), detail::plain_kl(p, guess));
     }
     for (const Score& mean : rows.scores()) tally.add(mean.measure, mean.value, mean.chance);
   }

@@ -119,7 +119,7 @@ class Task {
       const View<const float> logits = model.read(next.tokens);
       for (Index t = 1; t < next.size(); ++t) {
         if (next.mask[t] == 0) continue;
-        loss += surprise(row_of(logits, t - 1), next.tokens[t]);
+        loss += detail::surprise(detail::row_of(logits, t - 1), next.tokens[t]);
         occurrences[next.tokens[t]] += 1;
         targets += 1;
       }

@@ -51,19 +51,19 @@ struct Words {
   Index inner() const { return longest > 1 ? letters : 0; }
 };
 
+}  // namespace canon::tasks
+
+namespace canon::detail {
+
 /// `most` outside training. In training, n from 3 to `most` with probability in proportion to 1 / (n + √most).
-inline Index graph_size(Random& random, Split split, Index most) {
-  if (split != Split::Train) return most;
+inline Index graph_size(Random& random, tasks::Split split, Index most) {
+  if (split != tasks::Split::Train) return most;
   const double root = std::sqrt(static_cast<double>(most));
   for (;;) {
     const Index size = detail::between(random, 3, most);
     if (random.uniform() * (static_cast<double>(size) + root) < 3 + root) return size;
   }
 }
-
-}  // namespace canon::tasks
-
-namespace canon::detail {
 
 /// 0 to count - 1, in random order.
 inline std::vector<Index> shuffled(Random& random, Index count) {

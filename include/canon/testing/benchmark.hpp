@@ -34,7 +34,15 @@ void measure(benchmark::State& state, const std::function<void()>& work, const C
 void compare(benchmark::State& state, const std::function<void()>& first, const std::function<void()>& second,
              int repeats_of_first = 1);
 
+}  // namespace canon::testing
+
+namespace canon::detail {
+
 inline int failed_benchmarks = 0;
+
+}  // namespace canon::detail
+
+namespace canon::testing {
 
 /// Registers a benchmark with a fixed number of runs. If its body raises an Error, it gets no timing and the program
 /// fails.
@@ -43,7 +51,7 @@ inline void add_benchmark(const std::string& name, int runs, const std::function
     try {
       body(state);
     } catch (const Error& error) {
-      ++failed_benchmarks;
+      ++detail::failed_benchmarks;
       state.SkipWithError(error.what());
     }
   };

@@ -1,4 +1,4 @@
-// The library's kernels as cases for Kernel.
+// The public operations as cases for Kernel.
 #pragma once
 
 #include <canon/testing/kernel.hpp>
@@ -87,38 +87,6 @@ struct ActivationCase {
   }
 };
 
-struct SoftplusCase {
-  Index rows = 0, cols = 0;
-  op::Softplus form{};
-  double low = -5, high = 5;
-  bool bias = true;
-
-  Shapes shapes() const { return {{{rows, cols, low, high}, parameter(bias ? 1 : 0, cols)}, {rows, cols}}; }
-  template <class T>
-  void forward(const auto& run, const Operands<T>& o) const {
-    run(op::SoftplusForward<T>{o.in[0], o.in[1], o.y, form});
-  }
-  template <class T>
-  void backward(const auto& run, const Operands<T>& o) const {
-    run(op::SoftplusBackward<T>{o.in[0], o.in[1], o.dy, o.gradient[0], o.sum[1], form});
-  }
-};
-
-struct ScaleHeadsCase {
-  Index rows = 0, heads = 0, size = 0;
-  op::Factor factor = op::Factor::Plain;
-
-  Shapes shapes() const { return {{{rows, heads * size}, parameter(1, heads)}, {rows, heads * size}}; }
-  template <class T>
-  void forward(const auto& run, const Operands<T>& o) const {
-    run(op::ScaleHeadsForward<T>{o.in[0], o.in[1], o.y, factor});
-  }
-  template <class T>
-  void backward(const auto& run, const Operands<T>& o) const {
-    run(op::ScaleHeadsBackward<T>{o.in[0], o.in[1], o.dy, o.gradient[0], o.sum[1], factor});
-  }
-};
-
 struct AddCase {
   Index rows = 0, cols = 0;
 
@@ -126,23 +94,6 @@ struct AddCase {
   template <class T>
   void forward(const auto& run, const Operands<T>& o) const {
     run(op::Add<T>{o.in[0], o.in[1], o.y});
-  }
-};
-
-struct EmbeddingCase {
-  Index vocab = 0, cols = 0;
-  std::vector<Token> tokens{};
-
-  Shapes shapes() const {
-    return {.inputs = {parameter(vocab, cols)}, .output = {std::ssize(tokens), cols}, .tokens = tokens};
-  }
-  template <class T>
-  void forward(const auto& run, const Operands<T>& o) const {
-    run(op::EmbeddingForward<T>{o.tokens, o.in[0], o.y});
-  }
-  template <class T>
-  void backward(const auto& run, const Operands<T>& o) const {
-    run(op::EmbeddingBackward<T>{o.tokens, o.dy, o.sum[0]});
   }
 };
 
@@ -222,69 +173,6 @@ struct ScanCase {
   template <class T>
   void backward(const auto& run, const Operands<T>& o) const {
     run(op::ScanBackward<T>{tensors<const T>(o.in), form(), o.dy, {offsets}, o.saved, tensors<T>(o.gradient)});
-  }
-};
-
-struct SelectiveScanCase {
-  std::vector<Index> offsets{};
-  Index channels = 0, size = 0;
-  double largest_step = 0.3;
-
-  Shapes shapes() const {
-    const Index rows = offsets.back();
-    return {{{rows, channels},
-             {rows, channels, 0.001, largest_step},
-             {rows, size},
-             {rows, size},
-             parameter(size, channels, -2, 1)},
-            {rows, channels},
-            {op::first_checkpoint(std::ssize(offsets) - 1, rows) * size, channels}};
-  }
-  template <class T>
-  void forward(const auto& run, const Operands<T>& o) const {
-    run(op::SelectiveScanForward<T>{{o.in[0], o.in[1], o.in[2], o.in[3]}, o.in[4], o.y, {offsets}, {}, o.saved});
-  }
-  template <class T>
-  void backward(const auto& run, const Operands<T>& o) const {
-    run(op::SelectiveScanBackward<T>{{o.in[0], o.in[1], o.in[2], o.in[3]},
-                                     o.in[4],
-                                     o.dy,
-                                     {offsets},
-                                     o.saved,
-                                     {o.gradient[0], o.gradient[1], o.gradient[2], o.gradient[3]},
-                                     o.sum[4]});
-  }
-};
-
-/// Its output is the gradient of the logits.
-struct CrossEntropyCase {
-  Index vocab = 0;
-  std::vector<Token> targets{};
-  double z_loss = 0;
-
-  Shapes shapes() const {
-    return {.inputs = {{std::ssize(targets), vocab, -8, 8}}, .output = {std::ssize(targets), vocab}, .tokens = targets};
-  }
-  template <class T>
-  void forward(const auto& run, const Operands<T>& o) const {
-    run(op::CrossEntropy<T>{o.in[0], o.tokens, 0.5, o.scalar, o.y, z_loss, o.scalar});
-  }
-};
-
-/// The gradient's norm, then the update.
-struct AdamWCase {
-  Index size = 0;
-  double clip = 1;
-
-  Shapes shapes() const {
-    return {.inputs = {{1, size}, {1, size}, {1, size, -0.01, 0.01}, {1, size, 1e-6, 1e-3}},
-            .output = {1, size},
-            .in_place = true};
-  }
-  template <class T>
-  void forward(const auto& run, const Operands<T>& o) const {
-    run(op::SumOfSquares<T>{o.in[1], o.scalar});
-    run(op::AdamWStep<T>{o.y, o.in[1], o.in[2], o.in[3], o.scalar, clip, 0.1, 0.9, 0.95, 1e-3, 0.3, 3});
   }
 };
 

@@ -5,7 +5,7 @@
 #include <list>
 #include <vector>
 
-namespace canon::testing {
+namespace canon::detail {
 
 /// A copy of a host matrix in device memory of exactly its size.
 template <class T, class Device>
@@ -31,7 +31,7 @@ class DeviceMatrix {
   View<T> view() const { return view_; }
 
   /// Raises an Error if anything was written between the rows.
-  Matrix<double> download() const {
+  testing::Matrix<double> download() const {
     std::vector<T> values(all_.cols);
     device_.download(View<T>{values.data(), all_.rows, all_.cols}, all_);
     const Index start = view_.data - all_.data;
@@ -39,7 +39,7 @@ class DeviceMatrix {
       require((i >= start && (i - start) % view_.stride < view_.cols) || values[i] == T(guard),
               "a kernel wrote between rows");
     }
-    return Matrix<double>(View<T>{values.data() + start, view_.rows, view_.cols, view_.stride});
+    return testing::Matrix<double>(View<T>{values.data() + start, view_.rows, view_.cols, view_.stride});
   }
 
  private:
@@ -49,6 +49,10 @@ class DeviceMatrix {
   Buffer memory_{nullptr, nullptr};
   View<T> all_, view_;
 };
+
+}  // namespace canon::detail
+
+namespace canon::testing {
 
 template <class T, class Device, class Case>
 class DeviceKernel {
@@ -108,7 +112,7 @@ class DeviceKernel {
 
   /// The host's values are rounded too, so that both sides start from the same numbers.
   template <class U>
-  View<U> mirror(std::list<DeviceMatrix<U, Device>>& owner, View<float> host, Index gap) {
+  View<U> mirror(std::list<detail::DeviceMatrix<U, Device>>& owner, View<float> host, Index gap) {
     for (Index i = 0; i < host.size(); ++i) host.data[i] = U(host.data[i]);
     return owner.emplace_back(device_, host, gap).view();
   }
@@ -122,7 +126,7 @@ class DeviceKernel {
   }
 
   template <class U>
-  static void compare(const std::string& name, const std::list<DeviceMatrix<U, Device>>& owner, View<U> view,
+  static void compare(const std::string& name, const std::list<detail::DeviceMatrix<U, Device>>& owner, View<U> view,
                       View<float> expected) {
     for (const auto& matrix : owner) {
       if (!view || matrix.view().data != view.data) continue;
@@ -135,8 +139,8 @@ class DeviceKernel {
   Shapes shapes_;
   Device device_;
   Kernel<float, Case> host_;
-  std::list<DeviceMatrix<T, Device>> stored_;
-  std::list<DeviceMatrix<float, Device>> sums_;
+  std::list<detail::DeviceMatrix<T, Device>> stored_;
+  std::list<detail::DeviceMatrix<float, Device>> sums_;
   Arena lists_{Device::allocate}, scratch_{Device::allocate};
   Operands<T> operands_;
 };

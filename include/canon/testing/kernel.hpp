@@ -132,12 +132,12 @@ class Kernel {
     Matrix<double> y = shapes_.in_place ? inputs[0] : Matrix<double>(shapes_.output.rows, shapes_.output.cols);
     Matrix<double> saved(shapes_.saved.rows, shapes_.saved.cols);
     double scalar = 0;
-    case_.forward([](const auto& op) { plain::run(op); }, Operands<double>{.in = views(inputs),
-                                                                           .y = y.view(),
-                                                                           .saved = present(saved),
-                                                                           .tokens = shapes_.tokens.data(),
-                                                                           .indices = shapes_.indices.data(),
-                                                                           .scalar = &scalar});
+    case_.forward([](const auto& op) { detail::plain::run(op); }, Operands<double>{.in = views(inputs),
+                                                                                   .y = y.view(),
+                                                                                   .saved = present(saved),
+                                                                                   .tokens = shapes_.tokens.data(),
+                                                                                   .indices = shapes_.indices.data(),
+                                                                                   .scalar = &scalar});
     return y;
   }
 

@@ -8,6 +8,10 @@ namespace canon::testing {
 /// The width of the suite's models, which a mixer's options must fit.
 inline constexpr Index suite_width = 16;
 
+}  // namespace canon::testing
+
+namespace canon::detail {
+
 template <class M, class Channel>
 LanguageModel<Block<M, Channel, DynamicCanon>> suite_model(const typename M::Options& mixer,
                                                            const typename Channel::Options& channel,
@@ -15,8 +19,12 @@ LanguageModel<Block<M, Channel, DynamicCanon>> suite_model(const typename M::Opt
   if (!HasSite<M>) canon.sites = canon.sites & At::ACD;
   if (!HasSite<Channel>) canon.sites = canon.sites & At::ABC;
   return LanguageModel<Block<M, Channel, DynamicCanon>>(
-      {.vocab = 11, .width = suite_width, .layers = layers, .block = {mixer, channel, canon}});
+      {.vocab = 11, .width = testing::suite_width, .layers = layers, .block = {mixer, channel, canon}});
 }
+
+}  // namespace canon::detail
+
+namespace canon::testing {
 
 /// Runs ModelChecks on blocks of these two mixers, for several Canon settings.
 template <class M, class Channel>
@@ -28,7 +36,7 @@ void check_mixers(const char* label, const typename M::Options& mixer = {},
                                                  {.sites = At::BD, .taps = 5, .silu = true, .bias = true}}};
   for (const CanonSettings& canon : spread) {
     try {
-      const auto model = suite_model<M, Channel>(mixer, channel, canon, canon.sites == At::ABCD ? 2 : 1);
+      const auto model = detail::suite_model<M, Channel>(mixer, channel, canon, canon.sites == At::ABCD ? 2 : 1);
       ModelChecks(model).all();
     } catch (const Error& error) {
       detail::fail("with ", label, " and Canon-", to_string(canon.sites), ": ", error.what());
@@ -46,7 +54,7 @@ void check_mixer(const typename M::Options& options = {},
   check_mixers<M, Experts<>>("experts", options, {.count = 3, .width = 6, .capacity = 1, .z_loss = 0.01});
   check_mixers<M, NoChannelMixer>("no channel mixer", options);
 
-  const auto model = suite_model<M, SwiGlu>(options, {}, {}, 2);
+  const auto model = detail::suite_model<M, SwiGlu>(options, {}, {}, 2);
   for (const Overrides& overrides : extremes) {
     ModelChecks checks(model, overrides);
     checks.all();

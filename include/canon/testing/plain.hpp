@@ -10,7 +10,7 @@
 #include <numeric>
 #include <vector>
 
-namespace canon::testing::plain {
+namespace canon::detail::plain {
 
 inline double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 inline double dot(const double* a, const double* b, Index count) { return std::inner_product(a, a + count, b, 0.0); }
@@ -275,9 +275,9 @@ inline void run(const op::AdamWStep<double>& op) {
   });
 }
 
-template <Fusion Op>
+template <detail::Fusion Op>
 void run(const Op& fusion) {
   fusion.unfused([](const auto& part) { run(part); });
 }
 
-}  // namespace canon::testing::plain
+}  // namespace canon::detail::plain

@@ -43,18 +43,18 @@ class AdamW {
     scratch_.reset();
     auto* squared_norm = scratch_.take<double>(1);
     const auto update = [&](const Tensors& own, double own_rate, double decay) {
-      device.run(
-          op::AdamWStep<T>{own.weights, own.gradient, own.mean, own.variance, squared_norm, options_.clip, own_rate,
-                           options_.beta1, options_.beta2, options_.eps, decay, steps_ + 1, own.master},
-          scratch_);
+      device.run(detail::op::AdamWStep<T>{own.weights, own.gradient, own.mean, own.variance, squared_norm,
+                                          options_.clip, own_rate, options_.beta1, options_.beta2, options_.eps, decay,
+                                          steps_ + 1, own.master},
+                 scratch_);
     };
 
-    device.run(op::SumOfSquares<T>{gradients.flat(), squared_norm}, scratch_);
+    device.run(detail::op::SumOfSquares<T>{gradients.flat(), squared_norm}, scratch_);
     std::vector<std::tuple<Param, detail::TableRows<Device>, View<Sum>>> tables;
     for (const auto& [param, touched] : gradients.touched()) {
       const detail::TableRows rows(device, scratch_, std::span(touched));
       const View<Sum> gradient = rows.gather(gradients[param]);
-      device.run(op::SumOfSquares<T>{gradient, squared_norm, true}, scratch_);
+      device.run(detail::op::SumOfSquares<T>{gradient, squared_norm, true}, scratch_);
       if (mean_[param]) tables.emplace_back(param, rows, gradient);
     }
 

@@ -159,9 +159,9 @@ class Backprop {
     const Tensor<T> logits = ends.logits(ctx, model_(ctx, ends.embed(ctx, rows)));
     View<T> dlogits;  // As a conditional inside the braces below, this crashes nvcc 13.
     if (ctx.training()) dlogits = tape_.overwrite(logits);
-    ctx.run(op::CrossEntropy<T>{logits.view, upload(batch.targets), weight / static_cast<double>(loss.targets),
-                                losses_.data, dlogits, ctx.training() ? z_loss_ * auxiliary_weight_ : 0,
-                                ctx.auxiliary_loss});
+    ctx.run(detail::op::CrossEntropy<T>{logits.view, upload(batch.targets), weight / static_cast<double>(loss.targets),
+                                        losses_.data, dlogits, ctx.training() ? z_loss_ * auxiliary_weight_ : 0,
+                                        ctx.auxiliary_loss});
     if (gradients != nullptr) tape_.backward(*gradients);
     const auto [cross_entropy, auxiliary] = losses();
     loss.cross_entropy += cross_entropy / weight;

@@ -49,9 +49,9 @@ class Muon {
         scratch_.reset();
         const View<Sum> update =
             orthogonalized(with_momentum(own(gradients[param]), own(momentum_[param]), gradient_scale));
-        run(op::Blend<T>{detail::as_one_row(own(weights_->writable(param))), 1 - rate * options_.weight_decay,
-                         detail::as_one_row(update), -rate * scale(update), nullptr,
-                         detail::as_one_row(own(master_[param]))});
+        run(detail::op::Blend<T>{detail::as_one_row(own(weights_->writable(param))), 1 - rate * options_.weight_decay,
+                                 detail::as_one_row(update), -rate * scale(update), nullptr,
+                                 detail::as_one_row(own(master_[param]))});
       }
     });
   }
@@ -89,7 +89,7 @@ class Muon {
     weights_->device().run(op, scratch_);
   }
   void blend(View<Sum> y, double keep, View<Sum> x, double share, const double* squared_norm = nullptr) {
-    run(op::Blend<Sum>{detail::as_one_row(y), keep, detail::as_one_row(x), share, squared_norm});
+    run(detail::op::Blend<Sum>{detail::as_one_row(y), keep, detail::as_one_row(x), share, squared_norm});
   }
 
   /// Updates the momentum, and returns Nesterov's direction.
@@ -112,7 +112,7 @@ class Muon {
     const View<Sum> factor = scratch_.matrix<Sum>(side, side);
     View<Sum> next = scratch_.matrix<Sum>(x.rows, x.cols);
     auto* squared_norm = scratch_.take<double>(1);
-    run(op::SumOfSquares<Sum>{detail::as_one_row(x), squared_norm});
+    run(detail::op::SumOfSquares<Sum>{detail::as_one_row(x), squared_norm});
     blend(x, 0, x, 1, squared_norm);
     for (int i = 0; i < 5; ++i) {
       tall ? transposed_times_itself(gram, x) : times_transposed(gram, x, x);

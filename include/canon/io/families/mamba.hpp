@@ -41,8 +41,8 @@ inline Described read_mamba2(const Fields& config) {
   config.expect(channels <= max_dimension, "state_size", "small enough to give at most ", max_dimension, " channels");
   for (Index layer = 0; layer < spec.layers && !mamba.conv; ++layer) {
     const std::string conv = join("backbone.layers.", layer, ".mixer.conv1d.");
-    names.unused.emplace_back(conv + "weight", Shape{channels, 1, mamba.conv_taps});
-    if (mamba.conv_bias) names.unused.emplace_back(conv + "bias", Shape{channels});
+    names.unused.emplace_back(conv + "weight", TensorShape{channels, 1, mamba.conv_taps});
+    if (mamba.conv_bias) names.unused.emplace_back(conv + "bias", TensorShape{channels});
   }
   return {spec, names};
 }

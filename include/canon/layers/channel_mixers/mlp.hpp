@@ -22,7 +22,8 @@ struct MlpForm {
 
   /// From the input projection, gate first, to the hidden channels.
   auto operator()(auto& ctx, auto projected, const auto& site) const {
-    return gated ? site_then_gate(ctx, site, projected, activation) : activate(ctx, site(ctx, projected), activation);
+    return gated ? detail::site_then_gate(ctx, site, projected, activation)
+                 : activate(ctx, site(ctx, projected), activation);
   }
 
   /// The slices of the input projection.

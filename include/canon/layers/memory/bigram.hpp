@@ -6,6 +6,8 @@
 
 namespace canon {
 
+namespace detail {
+
 /// The address of symbols a, b is (multiplier · a + b) mod rows. What is not explained here is as in EngramOptions.
 template <bool Gated>
 struct BasicBigramOptions {
@@ -25,8 +27,10 @@ struct BasicBigramOptions {
   bool operator==(const BasicBigramOptions&) const = default;
 };
 
-using BigramOptions = BasicBigramOptions<true>;
-using PleNgrammerOptions = BasicBigramOptions<false>;
+}  // namespace detail
+
+using BigramOptions = detail::BasicBigramOptions<true>;
+using PleNgrammerOptions = detail::BasicBigramOptions<false>;
 
 namespace detail {
 

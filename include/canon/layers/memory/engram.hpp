@@ -86,10 +86,10 @@ class Engram {
 
   [[gnu::noinline]] Engram(const Scope& scope, const Options& options) : options_(options) {
     const bool is_here = detail::holds_memory(scope, options);
-    scope.expect(options.order >= 2 && options.order <= op::NgramHash::max_order, "order is ", options.order,
-                 ", but must be from 2 to ", op::NgramHash::max_order);
-    const Index count =
-        (options.order - 1) * scope.check_size("heads", options.heads, op::NgramHash::max_tables / (options.order - 1));
+    scope.expect(options.order >= 2 && options.order <= detail::op::NgramHash::max_order, "order is ", options.order,
+                 ", but must be from 2 to ", detail::op::NgramHash::max_order);
+    const Index count = (options.order - 1) * scope.check_size("heads", options.heads,
+                                                               detail::op::NgramHash::max_tables / (options.order - 1));
     options_.rows = scope.check_size("rows", detail::or_default(options.rows, 5 * scope.vocab));
     options_.row_width =
         scope.check_size("row_width", detail::or_default(options.row_width, detail::ceil_div(scope.width, 2 * count)));
@@ -127,8 +127,8 @@ class Engram {
   static constexpr Index taps = 4;
 
   /// Each layer has its own odd multipliers, small enough that no product overflows, and goes on to further primes.
-  op::NgramHash hash(const Scope& scope) const {
-    op::NgramHash made{
+  detail::op::NgramHash hash(const Scope& scope) const {
+    detail::op::NgramHash made{
         .order = options_.order, .heads = options_.heads, .padding = scope.check_token("padding", options_.padding)};
     Random random(options_.seed, detail::join("engram.", scope.layer));
     const std::uint64_t odd_numbers = (std::uint64_t{1} << 62) / scope.vocab;

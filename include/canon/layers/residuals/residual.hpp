@@ -69,8 +69,8 @@ using GatedResidual = detail::ScaledResidual<ResidualSpec::Kind::Gated, op::Fact
 using ReZero = detail::ScaledResidual<ResidualSpec::Kind::ReZero, op::Factor::Plain>;
 
 /// branch(x) alone.
-struct NoSkip : detail::OneStream<ResidualSpec::Kind::None> {
-  NoSkip(const Scope&, Options) {}
+struct NoResidual : detail::OneStream<ResidualSpec::Kind::None> {
+  NoResidual(const Scope&, Options) {}
   auto operator()(auto&, auto x, const auto& branch) const { return branch(x); }
 };
 

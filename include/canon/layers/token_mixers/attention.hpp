@@ -97,7 +97,7 @@ class Attention {
   auto operator()(auto& ctx, auto x, const auto& site) const {
     const op::Rotation rotation = position_.rotation();
     const op::QkRotation both{rotation, heads_.count, rotation.heads * heads_.kv_count / heads_.count};
-    const auto [q, k, v] = split(site_then_rotate(ctx, site, project(ctx, x), both));
+    const auto [q, k, v] = split(detail::site_then_rotate(ctx, site, project(ctx, x), both));
     op::DistanceRule rule = position_.rule();
     rule.window = options_.window;
     return out_(ctx, attend(ctx, q, k, v, heads_.size, rule, cache_));

@@ -62,22 +62,22 @@ class Mamba1 {
   [[gnu::noinline]] Tensor<T> scan(Context<T, D>& ctx, Tensor<T> x, Tensor<T> step, Tensor<T> b, Tensor<T> c) const {
     const Tensor<T> y = ctx.tensor(x.rows(), x.cols());
     const Index checkpoints = op::first_checkpoint(ctx.sequences.count(), x.rows());
-    const op::SelectiveScanForward<T> op{{x.view, step.view, b.view, c.view},
-                                         ctx.weights[a_log_],
-                                         y.view,
-                                         ctx.sequences,
-                                         ctx.recurrent_state(state_),
-                                         ctx.template saved<Accum<T>>(checkpoints * b.cols(), x.cols())};
+    const detail::op::SelectiveScanForward<T> op{{x.view, step.view, b.view, c.view},
+                                                 ctx.weights[a_log_],
+                                                 y.view,
+                                                 ctx.sequences,
+                                                 ctx.recurrent_state(state_),
+                                                 ctx.template saved<Accum<T>>(checkpoints * b.cols(), x.cols())};
     ctx.run(op);
     ctx.record([=, a_log = a_log_](Tape<T, D>& tape) {
-      tape.run(
-          op::SelectiveScanBackward<T>{op.in,
-                                       op.a_log,
-                                       tape.gradient(y),
-                                       op.sequences,
-                                       op.checkpoints,
-                                       {tape.overwrite(x), tape.overwrite(step), tape.overwrite(b), tape.overwrite(c)},
-                                       tape.gradient(a_log)});
+      tape.run(detail::op::SelectiveScanBackward<T>{
+          op.in,
+          op.a_log,
+          tape.gradient(y),
+          op.sequences,
+          op.checkpoints,
+          {tape.overwrite(x), tape.overwrite(step), tape.overwrite(b), tape.overwrite(c)},
+          tape.gradient(a_log)});
     });
     return y;
   }
