@@ -110,6 +110,7 @@ endif()
 
 # These test the build, so a sanitizer has nothing to add.
 if(NOT CANON_SANITIZED)
+  include(api/tests.cmake)
   include(compiler/tests.cmake)
 endif()
 

@@ -1,0 +1,12 @@
+# The program that uses the whole public API. tests/CMakeLists.txt includes this file.
+find_tests(sources api)
+canon_tests(api ${sources})
+target_compile_definitions(api_tests PRIVATE CANON_STORED_DIR="${CMAKE_CURRENT_SOURCE_DIR}/api/stored")
+if(TARGET benchmark::benchmark)
+  target_compile_definitions(api_tests PRIVATE CANON_HAS_BENCHMARK)
+  target_link_libraries(api_tests PRIVATE benchmark::benchmark)
+endif()
+if(CANON_HAS_CUDA)
+  target_compile_definitions(api_tests PRIVATE CANON_HAS_CUDA CANON_COMPILED_CUDA_KERNELS)
+  target_include_directories(api_tests SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+endif()
