@@ -6,7 +6,7 @@
 
 namespace {
 
-using canon::command::add_size;
+using canon::detail::command::add_size;
 
 void add_model(CLI::App& command, cli::ModelArguments& model) {
   command.add_option("MODEL", model.name, "A checkpoint directory, a config.json, or a preset's name")->required();
@@ -76,7 +76,8 @@ int main(int argc, char** argv) try {
   app.add_subcommand("variants", "List the presets")
       ->callback([&] { cli::variants(variants_as_json); })
       ->add_flag("--json", variants_as_json, "Print JSON");
-  return canon::command::run(app, argc, argv, {.use_cuda = [&](auto& machine) { cli::learn_on_cuda(machine, argv); }});
+  return canon::detail::command::run(app, argc, argv,
+                                     {.use_cuda = [&](auto& machine) { cli::learn_on_cuda(machine, argv); }});
 } catch (const std::exception& error) {
   std::cerr << "canon: " << error.what() << '\n';
   return 1;

@@ -8,26 +8,26 @@
 
 #include "subcommands.hpp"
 
-namespace canon::command {
+namespace canon::detail::command {
 
 int list_tasks() {
-  detail::playground::Table table{{"task", "kind", "steps", "settings, as changes to those of the kind"}};
-  for (const detail::playground::TaskPreset& preset : detail::playground::task_presets()) {
+  playground::Table table{{"task", "kind", "steps", "settings, as changes to those of the kind"}};
+  for (const playground::TaskPreset& preset : playground::task_presets()) {
     const Json steps = Json::parse(preset.training).value("steps", Json());
     table.push_back(
         {preset.name, preset.kind, steps.is_null() ? "-" : steps.dump(), Json::parse(preset.settings).dump()});
   }
-  std::cout << detail::playground::aligned(table);
+  std::cout << playground::aligned(table);
   return 0;
 }
 
 int data(const DataArguments& arguments) {
-  Json settings = detail::parse_json(arguments.settings, "--settings");
+  Json settings = parse_json(arguments.settings, "--settings");
   settings["name"] = arguments.task;
-  const detail::Fields fields(settings, "task.");
+  const Fields fields(settings, "task.");
   constexpr std::array splits{"train", "validation", "test"};
   const auto split = static_cast<tasks::Split>(fields.choice("split", splits, splits[0]));
-  const auto task = detail::read_task(fields, {}).task;
+  const auto task = read_task(fields, {}).task;
   const tasks::Stream stream{static_cast<std::uint64_t>(arguments.seed), split};
   for (Index number = 0; number < arguments.count && std::cout; ++number) {
     Random random = stream.random(number);
@@ -41,14 +41,14 @@ int data(const DataArguments& arguments) {
 
 int grammar(const GrammarArguments& arguments) {
   if (arguments.draw) {
-    std::cout << grammar_json(detail::draw_grammar(detail::parse_json(*arguments.draw, "--draw"), "--draw: ")) << '\n';
+    std::cout << grammar_json(draw_grammar(parse_json(*arguments.draw, "--draw"), "--draw: ")) << '\n';
     return 0;
   }
   const tasks::Grammar rules = arguments.file ? read_grammar(*arguments.file) : tasks::Grammar::standard();
   std::string line;
   for (Index number = 1; std::getline(std::cin, line) && std::cout; ++number) {
-    const std::string source = detail::join("line ", number, " of the input");
-    const std::vector<Token> tokens = detail::parse_ids(line, source);
+    const std::string source = join("line ", number, " of the input");
+    const std::vector<Token> tokens = parse_ids(line, source);
     for (const Token token : tokens) {
       require(token >= 1 && token <= rules.terminals(), source, " has ", token, ", but the terminals are 1 to ",
               rules.terminals());
@@ -59,4 +59,4 @@ int grammar(const GrammarArguments& arguments) {
   return 0;
 }
 
-}  // namespace canon::command
+}  // namespace canon::detail::command

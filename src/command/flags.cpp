@@ -6,12 +6,12 @@
 #include <iostream>
 #include <new>
 
-namespace canon::command {
+namespace canon::detail::command {
 namespace {
 
 int report(const CLI::App& app, std::string message, int status) {
   std::replace_if(message.begin(), message.end(), [](unsigned char letter) { return letter < ' '; }, ' ');
-  std::cerr << detail::join(app.get_name(), ": ", message, "\n");
+  std::cerr << join(app.get_name(), ": ", message, "\n");
   return status;
 }
 
@@ -142,7 +142,7 @@ std::string suggest(CLI::App& app) {
   } else if (extras[0].starts_with("-")) {
     for (const CLI::Option* option : app.get_subcommands()[0]->get_options()) names.push_back(option->get_name());
   }
-  return detail::suggestion(extras[0], names);
+  return suggestion(extras[0], names);
 }
 
 int parse_and_run(CLI::App& app, int argc, char** argv, const Program& program) {
@@ -185,10 +185,10 @@ int run(CLI::App& app, int argc, char** argv, const Program& program) {
   }
 }
 
-}  // namespace canon::command
+}  // namespace canon::detail::command
 
 int canon::playground::run_command(int argc, char** argv, const Models& models) {
   const std::string path = argc > 0 ? argv[0] : "playground";
   CLI::App app("canon's playground, with more block types", path.substr(path.rfind('/') + 1));
-  return command::run(app, argc, argv, {&models});
+  return detail::command::run(app, argc, argv, {&models});
 }

@@ -6,7 +6,7 @@
 
 #include "subcommands.hpp"
 
-namespace canon::command {
+namespace canon::detail::command {
 
 CLI::Option* add_size(CLI::App& command, const char* flag, auto& size, const char* help) {
   return command.add_option(flag, size, help)->check(CLI::Range(Index{1}, max_dimension).description(""));
@@ -16,4 +16,4 @@ CLI::Option* add_size(CLI::App& command, const char* flag, auto& size, const cha
 /// standard error, the status is 1 for bad input, 2 for bad flags, and 128 more than a signal that stopped training.
 int run(CLI::App& app, int argc, char** argv, const Program& program);
 
-}  // namespace canon::command
+}  // namespace canon::detail::command

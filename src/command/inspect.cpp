@@ -7,41 +7,40 @@
 
 #include "subcommands.hpp"
 
-namespace canon::command {
+namespace canon::detail::command {
 namespace {
 
 /// What a run's directory says of it. A checkpoint's says nothing.
 struct Record {
   Json settings = Json::object();
   Index step = 0;
-  detail::playground::Inspections inspections{};
+  playground::Inspections inspections{};
 };
 
 Record record_in(const std::filesystem::path& directory) {
-  const std::filesystem::path path = directory / detail::resume_file_name;
-  if (!detail::is_file(path)) return {};
-  const detail::RunState state = detail::ResumeFile(path).state();
-  return {Json::parse(state.settings), state.step, detail::playground::parse_inspections(state.metrics, path.string())};
+  const std::filesystem::path path = directory / resume_file_name;
+  if (!is_file(path)) return {};
+  const RunState state = ResumeFile(path).state();
+  return {Json::parse(state.settings), state.step, playground::parse_inspections(state.metrics, path.string())};
 }
 
-detail::TaskSetup task_for(const InspectArguments& arguments, const detail::Fields& run) {
+TaskSetup task_for(const InspectArguments& arguments, const Fields& run) {
   require(arguments.task || run.has("task"), arguments.directory, " is not a run's directory, so give --task");
-  Json task = arguments.task ? Json{{"name", *arguments.task}}
-                             : detail::task_settings(run.object("task"), arguments.file.value_or(""));
-  task.update(detail::parse_json(arguments.settings, "--settings"));
+  Json task =
+      arguments.task ? Json{{"name", *arguments.task}} : task_settings(run.object("task"), arguments.file.value_or(""));
+  task.update(parse_json(arguments.settings, "--settings"));
   if (arguments.task && arguments.file) task["file"] = *arguments.file;
-  return detail::read_task(detail::Fields(task, "task."), {});
+  return read_task(Fields(task, "task."), {});
 }
 
 }  // namespace
 
 int inspect(const InspectArguments& arguments, const Program& program) {
-  const detail::playground::Machine machine = machine_for(arguments.machine, program);
-  const std::unique_ptr<detail::playground::Learner> learner =
-      detail::playground::open_learner(arguments.directory, machine, 1);
+  const playground::Machine machine = machine_for(arguments.machine, program);
+  const std::unique_ptr<playground::Learner> learner = playground::open_learner(arguments.directory, machine, 1);
   Record record = record_in(arguments.directory);
-  const detail::Fields run(record.settings, arguments.directory + ": ");
-  const detail::TaskSetup setup = task_for(arguments, run);
+  const Fields run(record.settings, arguments.directory + ": ");
+  const TaskSetup setup = task_for(arguments, run);
   require(setup.task->vocab() <= learner->vocab(), "the task has a vocabulary of ", setup.task->vocab(), ", but ",
           arguments.directory, " has only ", learner->vocab());
   const Index context = arguments.context > 0 ? arguments.context
@@ -50,26 +49,24 @@ int inspect(const InspectArguments& arguments, const Program& program) {
   require(context >= 2, "--context is ", context, ", but must be at least 2");
   setup.task->check_context(context);
   const auto seed = static_cast<std::uint64_t>(run.integer("seed", 0, 0, Index{1} << 48));
-  detail::playground::Inspection now = detail::playground::Inspection::of(
-      *learner, *setup.task, {seed, tasks::Split::Validation, context}, arguments.count);
-  detail::playground::Inspection& recorded = record.inspections[record.step];
+  playground::Inspection now =
+      playground::Inspection::of(*learner, *setup.task, {seed, tasks::Split::Validation, context}, arguments.count);
+  playground::Inspection& recorded = record.inspections[record.step];
   now.measures.merge(recorded.measures);  // The size of the last step is known only from the record.
   recorded = now;
 
-  std::string introduction =
-      detail::join("On ", arguments.count, " validation windows of ", setup.preset->name,
-                   run.has("task") ? detail::join(", at step ", record.step) : "", ". Layers count from 0.");
+  std::string introduction = join("On ", arguments.count, " validation windows of ", setup.preset->name,
+                                  run.has("task") ? join(", at step ", record.step) : "", ". Layers count from 0.");
   if (run.has("task") && record.inspections.size() == 1)
     introduction += " Train with --inspections 4 to see the ranks change.";
   if (!arguments.json || !arguments.output.empty()) {
     const std::filesystem::path page = arguments.output.empty()
                                            ? std::filesystem::path(arguments.directory) / "inspection.html"
                                            : std::filesystem::path(arguments.output);
-    detail::replace_file(page,
-                         detail::playground::inspection_html(arguments.directory, introduction, record.inspections));
+    replace_file(page, playground::inspection_html(arguments.directory, introduction, record.inspections));
     if (!arguments.json)
       std::cout << introduction << '\n'
-                << detail::playground::inspection_text(record.inspections) << "\nSee " << page.string() << '\n';
+                << playground::inspection_text(record.inspections) << "\nSee " << page.string() << '\n';
   }
   for (const auto& [step, inspection] : record.inspections) {
     if (arguments.json) std::cout << Json{{"step", step}, {"inspection", inspection.measures}} << '\n';
@@ -77,4 +74,4 @@ int inspect(const InspectArguments& arguments, const Program& program) {
   return 0;
 }
 
-}  // namespace canon::command
+}  // namespace canon::detail::command

@@ -11,14 +11,14 @@
 #include <iostream>
 #include <string>
 
-namespace canon::command {
+namespace canon::detail::command {
 
 inline std::string format_duration(double seconds) {
   const auto whole = std::llround(std::min(seconds, 1e15));
-  if (whole < 60) return detail::join(whole, " s");
-  if (whole < 3600) return detail::join(whole / 60, " min ", whole % 60, " s");
-  if (whole < 172'800) return detail::join(whole / 3600, " h ", whole / 60 % 60, " min");
-  return detail::join(whole / 86'400, " days");
+  if (whole < 60) return join(whole, " s");
+  if (whole < 3600) return join(whole / 60, " min ", whole % 60, " s");
+  if (whole < 172'800) return join(whole / 3600, " h ", whole / 60 % 60, " min");
+  return join(whole / 86'400, " days");
 }
 
 /// Redraws one line on a terminal, and otherwise prints a line now and then.
@@ -43,7 +43,7 @@ class ProgressBar {
     std::string bar(static_cast<std::size_t>(std::clamp(done, 0.0, 1.0) * length), '#');
     bar.resize(length, '.');
     const std::string line =
-        detail::join("[", bar, "] ", static_cast<int>(100 * done), "%, ", format_duration(left), " left, ", status);
+        join("[", bar, "] ", static_cast<int>(100 * done), "%, ", format_duration(left), " left, ", status);
     std::cerr << (is_terminal_ ? "\r" + line.substr(0, columns() - 1) + "\033[K" : line + "\n");
   }
 
@@ -64,4 +64,4 @@ class ProgressBar {
   Clock::time_point start_, last_;
 };
 
-}  // namespace canon::command
+}  // namespace canon::detail::command

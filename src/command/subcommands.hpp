@@ -13,13 +13,13 @@ namespace canon::detail::playground {
 struct Machine;
 }  // namespace canon::detail::playground
 
-namespace canon::command {
+namespace canon::detail::command {
 
 /// What a program brings to the subcommands.
 struct Program {
-  const playground::Models* models = nullptr;
+  const canon::playground::Models* models = nullptr;
   /// Sets the machine's `cuda`, or hands the command line over to a program that can. It comes before all else.
-  std::function<void(detail::playground::Machine&)> use_cuda{};
+  std::function<void(playground::Machine&)> use_cuda{};
 };
 
 struct MachineArguments {
@@ -79,7 +79,7 @@ struct GrammarArguments {
   std::optional<std::string> file, draw;
 };
 
-detail::playground::Machine machine_for(const MachineArguments& arguments, const Program& program);
+playground::Machine machine_for(const MachineArguments& arguments, const Program& program);
 
 int train(const TrainArguments& arguments, const Program& program);
 int compare(const CompareArguments& arguments, const Program& program);
@@ -89,4 +89,4 @@ int data(const DataArguments& arguments);
 int grammar(const GrammarArguments& arguments);
 int list_tasks();
 
-}  // namespace canon::command
+}  // namespace canon::detail::command

@@ -12,11 +12,10 @@
 #include "progress.hpp"
 #include "subcommands.hpp"
 
-namespace canon::command {
+namespace canon::detail::command {
 namespace {
 
-using namespace detail::playground;
-using detail::join;
+using namespace playground;
 namespace fs = std::filesystem;
 
 std::atomic<int> stop_signal = 0;
@@ -50,14 +49,14 @@ Index own_cores(const Ranks& ranks) {
 void check_memory(const Experiment& experiment, const Machine& machine) {
   const Index memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   for (const Variant& variant : experiment.variants) {
-    const Index needed = variant.size.parameters * 4 * detail::bytes_of<float>;
+    const Index needed = variant.size.parameters * 4 * bytes_of<float>;
     require(machine.cuda != nullptr || memory <= 0 || needed <= memory, variant.name, " has ", variant.size.parameters,
             " parameters, which take ", needed >> 20, " MiB to train, but this machine has ", memory >> 20);
   }
 }
 
 Json with_numbers(const std::string& text, const char* flag, const Numbers& numbers) {
-  Json json = detail::parse_json(text, flag);
+  Json json = parse_json(text, flag);
   for (const auto& [key, value] : numbers) {
     if (value) json[key] = Json::parse(std::isfinite(*value) ? join(*value) : "null");
   }
@@ -66,7 +65,7 @@ Json with_numbers(const std::string& text, const char* flag, const Numbers& numb
 
 /// The flags of `train` are an experiment of one run.
 Experiment experiment_for(const TrainArguments& arguments, const Program& program, const Ranks& ranks) {
-  Json task = detail::changed(detail::parse_json(arguments.settings, "--settings"), {{"name", arguments.task}});
+  Json task = changed(parse_json(arguments.settings, "--settings"), {{"name", arguments.task}});
   if (arguments.file) task["file"] = *arguments.file;
   Json variant = with_numbers(arguments.variant, "--variant", arguments.sizes);
   variant[variant.contains("blocks") ? "name" : "preset"] = arguments.model;
@@ -127,9 +126,9 @@ int train(const TrainArguments& arguments, const Program& program) {
                  join("step ", done, ", loss ", format_score(loss, tasks::Unit::Nats)));
       return stop_signal == 0;
     };
-    history = History::parse(
-        detail::playground::train(run, directory, {machine, ranks, arguments.checkpoint_seconds, keep_going}),
-        directory.string());
+    history =
+        History::parse(playground::train(run, directory, {machine, ranks, arguments.checkpoint_seconds, keep_going}),
+                       directory.string());
   }
   ranks.finish();
   if (history.status == History::Status::Unfinished) return stopped(ranks, directory);
@@ -179,7 +178,7 @@ int compare(const CompareArguments& arguments, const Program& program) {
 
 int generate(const GenerateArguments& arguments, const Program& program) {
   const Machine machine = machine_for(arguments.machine, program);
-  std::vector<Token> prompt = detail::parse_ids(arguments.tokens.value_or(""), "--tokens");
+  std::vector<Token> prompt = parse_ids(arguments.tokens.value_or(""), "--tokens");
   for (const char byte : arguments.prompt.value_or("")) prompt.push_back(static_cast<unsigned char>(byte));
   require(!prompt.empty(), "there is nothing to continue: give --prompt or --tokens");
   const std::unique_ptr<Learner> learner =
@@ -199,4 +198,4 @@ int generate(const GenerateArguments& arguments, const Program& program) {
   return 0;
 }
 
-}  // namespace canon::command
+}  // namespace canon::detail::command
