@@ -5,7 +5,7 @@
 #include "hybrid.hpp"
 
 int main() try {
-  for (const double loss : canon::testing::training_losses<float>(canon::Cpu{})) std::printf("%a\n", loss);
+  for (const double loss : canon::testing::training_losses<float>(canon::Cpu{}, false)) std::printf("%a\n", loss);
 } catch (const canon::Error&) {
   return 1;
 }
