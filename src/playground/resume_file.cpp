@@ -5,7 +5,7 @@
 namespace canon::detail {
 namespace {
 
-constexpr Index most = Index{1} << 53;
+constexpr Index largest_count = Index{1} << 53;
 
 /// The file's checksum is the sum of these, so the order of its tensors does not matter.
 std::uint64_t checksum_of(const std::string& name, std::string_view bytes) { return checksum(bytes, checksum(name)); }
@@ -61,8 +61,8 @@ RunState RunState::parse(std::string_view text, const std::string& source) {
   fields.expect(fields.size("format_version", 0) <= resume_format_version, "format_version", "at most ",
                 resume_format_version, ": a later version of canon wrote this file");
   return {fields.object("settings").json().dump(),
-          fields.integer("step", -1, 0, most),
-          fields.integer("tokens", -1, 0, most),
+          fields.integer("step", -1, 0, largest_count),
+          fields.integer("tokens", -1, 0, largest_count),
           fields.real("loss_sum", 0),
           fields.flag("over", false),
           fields.text("metrics", "")};
@@ -123,7 +123,7 @@ History History::parse(std::string_view metrics, const std::string& source) {
     metrics.remove_prefix(std::min(text.size() + 1, metrics.size()));
     const Json json = detail::parse_json(text, source);
     const detail::Fields line(json, source + ": ");
-    history.steps = line.integer("step", -1, 0, detail::most);
+    history.steps = line.integer("step", -1, 0, detail::largest_count);
     if (line.has("loss")) history.loss[history.steps] = line.real("loss", 0);
     if (line.has("validation")) history.validation[history.steps] = detail::read_values(line.object("validation"));
     if (line.has("test")) history.test = detail::read_values(line.object("test"));

@@ -114,6 +114,7 @@ TEST_CASE("residual schemes refuse streams that cannot work") {
 
 TEST_CASE("the attention-only model and its controls have their published sizes") {
   std::vector<Index> counts;
+  counts.reserve(presets::published_san.size());
   for (const auto& [name, sizes] : presets::published_san)
     counts.push_back(DynamicModel(presets::san(sizes)).layout().parameter_count());
   CHECK(counts == std::vector<Index>{24'130'580, 24'122'376, 43'788'946, 87'055'400});
