@@ -1,7 +1,7 @@
 // How hyper-connections amplify what passes along their streams.
 #pragma once
 
-#include <Eigen/SVD>
+#include <canon/inspect/decompositions.hpp>
 #include <canon/inspect/trace.hpp>
 
 namespace canon::inspect {

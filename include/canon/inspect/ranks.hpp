@@ -1,7 +1,7 @@
 // How many directions a model's matrices use.
 #pragma once
 
-#include <Eigen/Eigenvalues>
+#include <canon/inspect/decompositions.hpp>
 #include <canon/inspect/host_values.hpp>
 #include <canon/inspect/tensor_place.hpp>
 #include <cmath>
