@@ -57,6 +57,7 @@ TEST_CASE("an engine's slots follow their tokens") {
   engine.follow_script();
   engine.wander(25);
   check_memories_and_schemes(test_device(), 10);
+  check_fullest_calls(test_device());
 }
 
 TEST_CASE("slots of 16-bit and 32-bit state move byte for byte") {
@@ -105,6 +106,24 @@ TEST_CASE("every mixer is causal, and stays within exact, strided and shared buf
 TEST_CASE("every mixer takes a strided gradient") {
   if (no_card()) return;
   check_strided_gradients(test_device());
+}
+
+TEST_CASE("every residual scheme and memory has the CPU's gradients") {
+  if (no_card()) return;
+  Batch batch;
+  batch.add(std::vector<Token>{3, 1, 4, 1, 5});
+  batch.add(std::vector<Token>{9, 2});
+  for (const ResidualSpec::Kind scheme : other_schemes) {
+    CAPTURE(static_cast<int>(scheme));
+    const DynamicModel model(every_memory_spec(scheme));
+    const auto gradients_with = [&](const auto& device) {
+      const auto weights = lively_weights<float>(model.layout(), {}, device);
+      Gradients gradients(weights);
+      Backprop(model, weights).backward(batch, gradients);
+      return downloaded(device, gradients.flat());
+    };
+    CHECK(relative_difference(gradients_with(test_device()).view(), gradients_with(Cpu{}).view()) < tolerance);
+  }
 }
 
 TEST_CASE("positions and strides are 64-bit") {
@@ -191,6 +210,42 @@ TEST_CASE("slots that a graph has moved on are still reordered and saved whole")
   CHECK(session.save(0, snapshot) == session.snapshot_bytes_at(3));
   feed(3);
   CHECK(relative_difference(x.download().view(), plain_output(host).view().row_range(3, 1)) < tolerance);
+}
+
+TEST_CASE("a capture refuses host memory and goes on, and a reset in it does not happen yet") {
+  if (no_card()) return;
+  Embedded<float, Cuda> own(test_device(), every_mixer(), {.batch = 2, .capacity = 4, .max_chunk = 2});
+  Session<float, Cuda>& session = own.session;
+  const std::vector<Token> tokens = random_tokens(3, vocab);
+  session.forward(tokens, {}, {});
+  Bytes snapshot = snapshot_of(session, 0);
+  const Graph restart(test_device(), [&] {
+    CHECK_REFUSED("cannot hold tokens in host memory", session.forward(std::span(tokens).first(2), {}, status));
+    CHECK_REFUSED("cannot hold a snapshot", session.save(0, snapshot, status));
+    CHECK_REFUSED("cannot hold a snapshot", session.restore(1, snapshot, status));
+    session.reset(0);
+  });
+  session.copy(0, 1);
+  restart.replay();
+  session.synchronize();
+  CHECK(session.position(0) == 0);
+  CHECK((snapshot_of(session, 1) == snapshot));
+}
+
+TEST_CASE("a device refuses to work while another card is current") {
+  int cards = 0;
+  if (no_card() || cudaGetDeviceCount(&cards) != cudaSuccess || cards < 2) {
+    std::cout << "SKIPPED: this needs two cards\n";
+    return;
+  }
+  Embedded<float, Cuda> own(test_device(), every_mixer(), {.capacity = 2, .max_chunk = 1});
+  const detail::DeviceMatrix<float, Cuda> x(test_device(), random_rows(2, width).view());
+  REQUIRE(cudaSetDevice((test_device().card() + 1) % cards) == cudaSuccess);
+  CHECK_ERROR("call cudaSetDevice", own.session.forward(x.view(), x.view()));
+  CHECK_ERROR("call cudaSetDevice", Session(every_mixer(), own.weights, {.capacity = 2, .max_chunk = 1}));
+  CHECK_ERROR("call cudaSetDevice", test_device().run(op::Add<float>{x.view(), x.view(), x.view()}));
+  REQUIRE(cudaSetDevice(test_device().card()) == cudaSuccess);
+  CHECK(own.session.position() == 0);
 }
 
 TEST_CASE("a Canon site is captured in a graph") {

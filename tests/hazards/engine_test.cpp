@@ -17,6 +17,7 @@ TEST_CASE("an engine's slots follow their tokens through any operations") {
 TEST_CASE("the slots of every memory and residual scheme follow their tokens") {
   check_memories_and_schemes(Cpu{}, 100);
 }
+TEST_CASE("the fullest calls fit the workspace") { check_fullest_calls(Cpu{}); }
 TEST_CASE("unchecked tokens harm no other sequence") { check_unchecked_tokens(Cpu{}); }
 
 TEST_CASE("slots move byte for byte") {
@@ -87,6 +88,53 @@ TEST_CASE("a snapshot fits any session of its model, and no other") {
   ++std::get<AttentionSpec>(spec.block[1].mixer).window;
   refuse("its state has other shapes", spec, {});
   CHECK_ERROR("another scalar type", Embedded<double, Cpu>(Cpu{}, model, {}).session.restore(0, snapshot));
+}
+
+TEST_CASE("a snapshot of Canon sites fits only the same sites") {
+  const Matrix<float> taps(4, 2);
+  const auto sites_at = [&](Index layer, At site) {
+    return CanonSites(Cpu{}, std::vector<CanonTaps<float>>{{layer, site, taps.view()}});
+  };
+  Bytes snapshot(sites_at(0, At::A).snapshot_bytes());
+  sites_at(0, At::A).save(0, snapshot);
+  CHECK_NOTHROW(sites_at(0, At::A).restore(0, snapshot));
+  CHECK_ERROR("it has other tensors", sites_at(0, At::C).restore(0, snapshot));
+  CHECK_ERROR("it has other tensors", sites_at(5, At::A).restore(0, snapshot));
+}
+
+TEST_CASE("empty braces are one sequence in slot 0, with or without a status") {
+  Embedded<float, Cpu> own(Cpu{}, every_mixer(), {.batch = 2, .capacity = 20, .max_chunk = 2});
+  const std::vector<Token> tokens{1, 2};
+  Matrix<float> x(2, width);
+  Status status;
+  own.session.forward(tokens, {}, {});
+  own.session.forward(tokens, {}, {}, &status);
+  own.session.forward(DeviceTokens{tokens}, {}, {});
+  own.session.forward(x.view(), x.view(), {});
+  CHECK((own.session.position(0) == 8 && own.session.position(1) == 0));
+  own.session.forward(tokens, {}, nullptr);
+  own.session.forward(tokens, {}, &status);
+  CHECK((own.session.position(0) == 10 && own.session.position(1) == 2));
+}
+
+TEST_CASE("memory that is refused at set-up is not written") {
+  const SessionOptions sizes{.capacity = 2, .max_chunk = 1};
+  const SessionMemory needed = Session<float>::memory_needed(every_mixer(), Cpu{}, sizes);
+  const Dirty memory(Cpu{}, needed.weights + needed.state + needed.workspace);
+  const std::span<std::byte> pool = memory.span();
+  const std::span<std::byte> rest = pool.subspan(needed.weights);
+  const Parameters<float> weights(Cpu{}, every_mixer().layout(), {.memory = pool});
+  const Bytes before(pool.begin(), pool.end());
+  const auto set_up = [&](std::span<std::byte> state, std::span<std::byte> workspace) {
+    return Session(every_mixer(), weights, {1, sizes.capacity, sizes.max_chunk, state, workspace}).position();
+  };
+  CHECK_ERROR("the state overlaps the weights", set_up(pool, {}));
+  CHECK_ERROR("the workspace overlaps the weights", set_up({}, pool));
+  CHECK_ERROR("the state overlaps the workspace", set_up(rest, rest));
+  CHECK_ERROR("supplied for the workspace", set_up(rest, rest.last(64)));
+  CHECK_REFUSED("overlaps the taps", CanonSites(Cpu{}, canon_taps(every_mixer(), weights), {.memory = pool}, status));
+  CHECK(std::ranges::equal(pool, before));
+  CHECK(set_up(rest, rest.subspan(needed.state)) == 0);
 }
 
 TEST_CASE("a refused call changes no byte of the state") { check_refusals(Cpu{}); }

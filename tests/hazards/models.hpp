@@ -3,6 +3,7 @@
 #pragma once
 
 #include <canon/model/dynamic_model.hpp>
+#include <canon/model/san.hpp>
 #include <canon/testing/device_kernel.hpp>
 #include <canon/testing/model_checks.hpp>
 
@@ -55,7 +56,8 @@ inline ModelSpec every_memory_spec(ResidualSpec::Kind scheme = ResidualSpec::Kin
           .layers = 3,
           .block = {{window, mlp, {}, residual, BigramOptions{.rows = 13, .row_width = 4}},
                     {GlaOptions{}, NoChannelMixer::Options{}, {}, residual, engram},
-                    {window, mlp, {}, residual, PleNgrammerOptions{.rows = 13, .row_width = 4}}}};
+                    {window, mlp, {}, residual, PleNgrammerOptions{.rows = 13, .row_width = 4}}},
+          .scale_embedding = true};
 }
 
 inline constexpr std::array other_schemes{ResidualSpec::Kind::Mhc, ResidualSpec::Kind::Hyper, ResidualSpec::Kind::Gated,

@@ -124,6 +124,21 @@ void check_memories_and_schemes(const Device& device, int steps) {
   CHECK_REFUSED("memory needs tokens", own.session.forward(x.view(), x.view(), status));
 }
 
+/// The largest call that runs in one piece fits the workspace, whichever logits it asks for.
+template <class Device>
+void check_fullest_calls(const Device& device) {
+  for (const ModelSpec& spec : {presets::san({.vocab = vocab, .width = width, .layers = 1}), every_memory_spec()}) {
+    const DynamicModel model(spec);
+    for (const Index chunk : {1, 5}) {
+      Embedded<float, Device> own(device, model, {.batch = 2, .capacity = 15, .max_chunk = chunk});
+      for (const Index rows : {2 * chunk, Index{2}}) {
+        const detail::DeviceMatrix<float, Device> logits(device, Matrix<float>(rows, vocab).view());
+        CHECK_NOTHROW(own.session.forward(random_tokens(2 * chunk, vocab), logits.view()));
+      }
+    }
+  }
+}
+
 /// Ids that the host cannot check reach no memory outside the tables, and no other sequence.
 template <class Device>
 void check_unchecked_tokens(const Device& device) {

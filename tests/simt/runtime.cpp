@@ -16,6 +16,7 @@ struct CUgraphExec_st : CUgraph_st {};
 
 namespace {
 
+constexpr int cards = 2;  // They share their memory.
 constexpr int default_shared_bytes = 48 << 10;
 constexpr int most_shared_bytes = 99 << 10;  // The least that any supported card has.
 
@@ -24,6 +25,7 @@ constexpr std::size_t watched_bytes = std::size_t{16} << 20;
 
 std::map<const char*, std::size_t> allocations;
 std::map<const void*, int> shared_limits;
+int current_card = 0;
 const char* last_failure = "";
 cudaStream_t capturing = nullptr;
 cudaGraph_t captured = nullptr;
@@ -95,11 +97,16 @@ const char* cudaGetErrorString(cudaError_t error) {
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
-  *count = 1;
+  *count = cards;
   return cudaSuccess;
 }
 cudaError_t cudaGetDevice(int* device) {
-  *device = 0;
+  *device = current_card;
+  return cudaSuccess;
+}
+cudaError_t cudaSetDevice(int device) {
+  if (device < 0 || device >= cards) return cudaErrorInvalidDevice;
+  current_card = device;
   return cudaSuccess;
 }
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*device*/) {

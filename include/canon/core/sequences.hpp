@@ -19,7 +19,8 @@ struct Sequence {
   Index slot = no_slot;
 };
 
-/// A ragged batch. Both lists are in host memory.
+/// A ragged batch. Both lists are in host memory, and are not copied: a temporary one lasts only to the end of its
+/// statement.
 struct Sequences {
   /// Sequence i is rows offsets[i] up to offsets[i + 1], from 0 to the row count. Left out, all rows are one sequence.
   std::span<const Index> offsets{};

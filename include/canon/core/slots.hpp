@@ -10,19 +10,19 @@
 
 namespace canon::detail {
 
-/// One state of every slot, as bytes. A slot has `streams` rings of `items`: a cache's tokens, or else one item.
+/// One state of every slot, as bytes. A slot has `rings` of `items`: a cache's tokens, or else one item.
 struct SlotBytes {
   std::byte* data = nullptr;
-  Index streams = 1;
+  Index rings = 1;
   Index items = 1;
   Index item_bytes = 0;
   bool is_cache = false;
 
-  Index slot_bytes() const { return streams * items * item_bytes; }
+  Index slot_bytes() const { return rings * items * item_bytes; }
 
   /// What matters of a slot that has seen at most `tokens`.
   View<std::byte> used(Index slot, Index tokens) const {
-    return {data + slot * slot_bytes(), streams, (is_cache ? std::min(tokens, items) : items) * item_bytes,
+    return {data + slot * slot_bytes(), rings, (is_cache ? std::min(tokens, items) : items) * item_bytes,
             items * item_bytes};
   }
 };
@@ -47,7 +47,7 @@ class Slots {
       shapes_.push_back({parts_.back().data, count * rows, entry.cols});
     }
     for (const SlotBytes& part : parts_)
-      spare_bytes_ = std::max({spare_bytes_, std::min(part.slot_bytes(), most_spare_bytes), part.streams});
+      spare_bytes_ = std::max({spare_bytes_, std::min(part.slot_bytes(), most_spare_bytes), part.rings});
     if (count > 1) spare_ = memory.take<std::byte>(spare_bytes_);
   }
 
@@ -79,9 +79,9 @@ class Slots {
   void rotate(const Backend auto& device, std::span<const Index> sources, Index first, Index tokens) {
     for (const SlotBytes& part : parts_) {
       const Index bytes = part.used(first, tokens).cols;
-      const Index step = spare_bytes_ / part.streams;
+      const Index step = spare_bytes_ / part.rings;
       for (Index start = 0; start < bytes; start += step) {
-        const View<std::byte> spare{spare_, part.streams, std::min(step, bytes - start)};
+        const View<std::byte> spare{spare_, part.rings, std::min(step, bytes - start)};
         const auto piece = [&](Index slot) { return part.used(slot, tokens).columns(start, spare.cols); };
         device.copy(spare, piece(first));
         Index slot = first;

@@ -4,6 +4,7 @@
 #include <array>
 #include <canon/core/layout.hpp>
 #include <cstdint>
+#include <string>
 
 namespace canon::detail {
 
@@ -16,16 +17,16 @@ struct SnapshotLabel {
   std::uint64_t model_id = 0;
 
   static SnapshotLabel of(const Layout& layout, DType type, std::uint64_t id) {
-    const auto mix = [](std::uint64_t& hash, auto... values) {
-      ((hash = Random(hash ^ static_cast<std::uint64_t>(values)).bits()), ...);
-    };
     SnapshotLabel label{.scalar = static_cast<std::uint64_t>(type), .model_id = id};
     for (const ParamEntry& entry : layout.params()) {
-      for (const Slice& slice : entry.slices)
-        mix(label.parameters, Random(0, slice.name).bits(), slice.size, entry.depth);
+      for (const Slice& slice : entry.slices) label.add_tensor(slice.name, slice.size, entry.depth);
     }
     for (const StateEntry& entry : layout.states()) mix(label.states, entry.kind, entry.rows, entry.cols, entry.window);
     return label;
+  }
+
+  void add_tensor(const std::string& name, Index size, Index depth) {
+    mix(parameters, Random(0, name).bits(), size, depth);
   }
 
   /// Refuses a snapshot that does not fit what this labels.
@@ -35,6 +36,11 @@ struct SnapshotLabel {
     arguments.expect(found.states == states, "the snapshot is of another model: its state has other shapes");
     arguments.expect(found.parameters == parameters, "the snapshot is of another model: it has other tensors");
     arguments.expect(found.model_id == model_id, "the snapshot is of another model: its model_id differs");
+  }
+
+ private:
+  static void mix(std::uint64_t& hash, auto... values) {
+    ((hash = Random(hash ^ static_cast<std::uint64_t>(values)).bits()), ...);
   }
 };
 

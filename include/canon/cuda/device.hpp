@@ -29,7 +29,8 @@ void run_on_cuda(const Cuda& cuda, const Op& op, Arena& scratch);
 
 }  // namespace detail
 
-/// Queues all work on one stream of the current card. Only download() and synchronize() wait for it.
+/// Queues all work on one stream of the current card, which must be current whenever this is used. Only download() and
+/// synchronize() wait for the stream.
 /// Copies share a cuBLAS handle and its workspace, so use them from one thread at a time.
 class Cuda {
  public:
@@ -62,6 +63,7 @@ class Cuda {
   /// Your own operation needs a member `void run_on(const Cuda&) const`.
   template <class Op>
   void run(const Op& op, Arena& scratch) const {
+    if (!scratch.is_measuring()) check_card();
     if constexpr (requires { op.run_on(*this); }) {
       if (!scratch.is_measuring()) op.run_on(*this);
     } else {
@@ -116,6 +118,7 @@ class Cuda {
   template <class T>
   void zero(View<T> view) const {
     if (view.size() == 0) return;
+    check_card();
     if (is_far_apart(view)) {
       for (Index r = 0; r < view.rows; ++r) zero(view.row_range(r, 1));
       return;
@@ -145,6 +148,14 @@ class Cuda {
     }
   };
 
+  /// Memory is allocated on the thread's current card, and a new thread starts on card 0.
+  void check_card() const {
+    int current = 0;
+    detail::check(cudaGetDevice(&current), "find the current card");
+    require(current == card_, "this Cuda is for card ", card_, ", but the thread's current card is ", current,
+            "; call cudaSetDevice first");
+  }
+
   int attribute(cudaDeviceAttr which) const {
     int value = 0;
     detail::check(cudaDeviceGetAttribute(&value, which, card_), "read the card's properties");
@@ -162,6 +173,7 @@ class Cuda {
   void transfer(View<T> to, View<const T> from, cudaMemcpyKind kind) const {
     detail::Arguments("copy").shape("the source", from, to.rows, to.cols);
     if (to.size() == 0) return;
+    check_card();
     if (is_far_apart(to) || is_far_apart(from)) {
       for (Index r = 0; r < to.rows; ++r) transfer(to.row_range(r, 1), from.row_range(r, 1), kind);
       return;

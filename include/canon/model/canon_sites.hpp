@@ -64,13 +64,13 @@ class CanonSites : public detail::SlotKeeper<T, Device> {
   using Base = detail::SlotKeeper<T, Device>;
 
  public:
-  using Taps = std::type_identity_t<std::span<const CanonTaps<T>>>;
+  using List = std::type_identity_t<std::span<const CanonTaps<T>>>;
 
   /// The memory of the taps must outlive this. If `status` takes an error, this has no sites and no slots.
-  CanonSites(const Device& on, Taps sites, const CanonSitesOptions& options = {}, Status* status = nullptr)
+  CanonSites(const Device& on, List sites, const CanonSitesOptions& options = {}, Status* status = nullptr)
       : CanonSites(on, plan(on, sites, options, status)) {}
 
-  static Index memory_needed(const Device& on, Taps sites, const CanonSitesOptions& options = {},
+  static Index memory_needed(const Device& on, List sites, const CanonSitesOptions& options = {},
                              Status* status = nullptr) {
     return plan(on, sites, {.batch = options.batch}, status).bytes;
   }
@@ -112,10 +112,17 @@ class CanonSites : public detail::SlotKeeper<T, Device> {
   };
 
   CanonSites(const Device& on, Plan checked)
-      : Base("CanonSites", on, checked.layout, {checked.options.batch, 1, checked.options.model_id},
+      : Base("CanonSites", on, checked.layout, {checked.options.batch, 1, label_of(checked)},
              detail::arena_on(checked.options.memory, Device::allocate, checked.bytes, "the Canon sites")),
         sites_(std::move(checked.sites)),
         supplied_{checked.options.memory.data(), 1, checked.options.memory.empty() ? 0 : checked.bytes} {}
+
+  static detail::SnapshotLabel label_of(const Plan& checked) {
+    detail::SnapshotLabel label = detail::SnapshotLabel::of(checked.layout, dtype_of<T>, checked.options.model_id);
+    for (const CanonTaps<T>& own : checked.sites)
+      label.add_tensor(detail::join(own.layer, letter(own.site)), own.taps.cols, own.taps.rows);
+    return label;
+  }
 
   static constexpr Index most_sequences(Index batch) { return 2 * batch + 1; }
   static std::pair<Index, At> place_of(const CanonTaps<T>& own) { return {own.layer, own.site}; }
@@ -142,7 +149,7 @@ class CanonSites : public detail::SlotKeeper<T, Device> {
     arguments.optional("bias", own.bias, 1, cols);
   }
 
-  static Plan plan(const Device& on, Taps sites, const CanonSitesOptions& options, Status* status) {
+  static Plan plan(const Device& on, List sites, const CanonSitesOptions& options, Status* status) {
     const detail::Checks arguments("CanonSites", status);
     arguments.expect(options.batch >= 1 && options.batch <= max_dimension, "batch is ", options.batch,
                      ", but must be from 1 to ", max_dimension);
@@ -158,6 +165,9 @@ class CanonSites : public detail::SlotKeeper<T, Device> {
     if (!arguments.passed()) return {};
     result.bytes = measure(on, result.layout, options.batch);
     detail::check_memory(arguments, options.memory, result.bytes, "the Canon sites");
+    const View<std::byte> memory{options.memory.data(), 1, options.memory.empty() ? 0 : result.bytes};
+    for (const CanonTaps<T>& own : sites)
+      arguments.apart("the supplied memory", memory, {{"the taps", own.taps}, {"a bias", own.bias}});
     return arguments.passed() ? std::move(result) : Plan{};
   }
 

@@ -33,6 +33,17 @@ struct SessionMemory {
   Index workspace = 0;  ///< It holds nothing between calls, so sessions that take turns can share it.
 };
 
+namespace detail {
+
+/// A Status* that `{}` cannot stand for, so that empty braces in its place mean Sequences{} with or without a status.
+struct OptionalStatus {
+  Status* pointer;
+  OptionalStatus(Status* status) : pointer(status) {}
+  operator Status*() const { return pointer; }
+};
+
+}  // namespace detail
+
 /// Prompts, continuations and single tokens are all one call, and any way of cutting a sequence gives the same result
 /// to rounding. A call allocates nothing. One that is refused leaves all state as it was, and reports to `status` if
 /// there is one. The base class resets, copies, reorders, saves and restores slots.
@@ -47,7 +58,7 @@ class Session : public detail::SlotKeeper<T, Device> {
   using Base::batch, Base::device, Base::position, Base::room, Base::snapshot_bytes_at, Base::synchronize;
 
   Session(Ref model, const Parameters<T, Device>& weights, const SessionOptions& options = {})
-      : Session(model, weights, options, measure(model, weights, options)) {}
+      : Session(model, weights, options, fitting(measure(model, weights, options), weights, options)) {}
   Session(Ref, const Parameters<T, Device>&&, const SessionOptions& = {}) = delete;
 
   /// Takes no device memory. The workspace depends on the device's options, such as its threads.
@@ -58,17 +69,18 @@ class Session : public detail::SlotKeeper<T, Device> {
 
   /// `tokens` holds equally many for every slot, one slot after another. `logits` has a row for each token, or one
   /// for the last token of each sequence, or is left out.
-  void forward(std::span<const Token> tokens, View<T> logits, Status* status = nullptr) {
+  void forward(std::span<const Token> tokens, View<T> logits, detail::OptionalStatus status = nullptr) {
     forward(tokens, logits, even_batch(std::ssize(tokens), status), status);
   }
 
-  /// A ragged batch: any sequences of any lengths, each continuing the slot that it names.
+  /// A ragged batch: any sequences of any lengths, each continuing the slot that it names. If one is empty, there can
+  /// be no logits for the last tokens alone.
   void forward(std::span<const Token> tokens, View<T> logits, const Sequences& sequences, Status* status = nullptr) {
     run_tokens(tokens, true, logits, sequences, status);
   }
 
   /// The same for tokens in device memory, which is what a captured CUDA graph needs.
-  void forward(DeviceTokens tokens, View<T> logits, Status* status = nullptr) {
+  void forward(DeviceTokens tokens, View<T> logits, detail::OptionalStatus status = nullptr) {
     forward(tokens, logits, even_batch(std::ssize(tokens.ids), status), status);
   }
   void forward(DeviceTokens tokens, View<T> logits, const Sequences& sequences, Status* status = nullptr) {
@@ -76,7 +88,7 @@ class Session : public detail::SlotKeeper<T, Device> {
   }
 
   /// The blocks alone, from the caller's activations to the caller's. `y` may be `x`.
-  void forward(View<const T> x, View<T> y, Status* status = nullptr) {
+  void forward(View<const T> x, View<T> y, detail::OptionalStatus status = nullptr) {
     forward(x, y, even_batch(x.rows, status), status);
   }
 
@@ -86,7 +98,6 @@ class Session : public detail::SlotKeeper<T, Device> {
     arguments.shape("x", x, x.rows, model_.width());
     arguments.shape("y", y, x.rows, x.cols);
     if (y.data != x.data || y.stride != x.stride) arguments.apart("y", y, {{"x", x}});
-    arguments.expect(!model_.layout().has_tables(), "this model's memory needs tokens, not only activations");
     check_outside(arguments, "x", x);
     check_outside(arguments, "y", y);
     check(arguments, sequences, x.rows);
@@ -109,8 +120,10 @@ class Session : public detail::SlotKeeper<T, Device> {
   };
 
   Session(Ref model, const Parameters<T, Device>& weights, const SessionOptions& options, SessionMemory bytes)
-      : Base("Session", weights.device(), model.layout(), {options.batch, options.capacity, options.model_id},
-             detail::arena_on(options.state, Device::allocate, bytes.state, "the state")),
+      : Base(
+            "Session", weights.device(), model.layout(),
+            {options.batch, options.capacity, detail::SnapshotLabel::of(model.layout(), dtype_of<T>, options.model_id)},
+            detail::arena_on(options.state, Device::allocate, bytes.state, "the state")),
         model_(model), weights_(&weights), max_rows_(options.batch * options.max_chunk),
         workspace_(detail::arena_on(options.workspace, Device::allocate, bytes.workspace, "the workspace")),
         supplied_state_(front_of(options.state, bytes.state)),
@@ -141,13 +154,25 @@ class Session : public detail::SlotKeeper<T, Device> {
     const std::vector<Index> offsets = equal_offsets(options.batch, options.max_chunk);
     Context<T, Device> ctx{.weights = weights, .arena = arena, .sequences = {offsets}, .slots = &slots};
     ctx.tokens = arena.take<Token>(rows);
-    const Tensor<T> hidden = model(ctx, ctx.tensor(rows, model.width()));
+    const Tensor<T> hidden = model(ctx, logits ? model.ends().embed(ctx, rows) : ctx.tensor(rows, model.width()));
     ctx.tensor(options.batch, model.width());
     if (logits) model.ends().logits(ctx, hidden, {logits});
-    const Index workspace = arena.peak() - start;
-    arguments.apart("the state", front_of(options.state, state),
-                    {{"the workspace", front_of(options.workspace, workspace)}});
-    return {Parameters<T, Device>::bytes(model.layout()), state, workspace};
+    return {Parameters<T, Device>::bytes(model.layout()), state, arena.peak() - start};
+  }
+
+  /// Checks all the supplied memory before any of it is written.
+  static SessionMemory fitting(SessionMemory bytes, const Parameters<T, Device>& weights,
+                               const SessionOptions& options) {
+    const detail::Arguments arguments("Session");
+    detail::check_memory(arguments, options.state, bytes.state, "the state");
+    detail::check_memory(arguments, options.workspace, bytes.workspace, "the workspace");
+    const detail::Named state{"the state", front_of(options.state, bytes.state)};
+    const detail::Named workspace{"the workspace", front_of(options.workspace, bytes.workspace)};
+    for (Index i = 0; i < std::ssize(weights.layout().params()); ++i) {
+      for (const AnyView& slice : weights.slices(Param{i}))
+        arguments.apart({state, workspace}, {{"the weights", slice}});
+    }
+    return bytes;
   }
 
   Sequences even_batch(Index rows, Status* status) {
@@ -193,6 +218,7 @@ class Session : public detail::SlotKeeper<T, Device> {
       arguments.expect(tokens[i] >= 0 && tokens[i] < ends.vocab(), "token ", tokens[i], " at index ", i,
                        " is outside the vocabulary of ", ends.vocab());
     }
+    if (on_host) this->refuse_capture(arguments, "tokens in host memory");
     check(arguments, sequences, rows);
     check_logits(arguments, logits, sequences, rows);
     if (!arguments.passed()) return;

@@ -23,6 +23,7 @@ class SlotKeeper {
   /// Starts one slot afresh, or all of them.
   void reset(Index slot, Status* status = nullptr) {
     if (!has_slot(checks(status), slot)) return;
+    watch_for_capture();
     slots_.reset(device_, slot);
     positions_[slot] = 0;
   }
@@ -64,6 +65,7 @@ class SlotKeeper {
   /// Writes a slot's state to host memory of any alignment, and returns the bytes written. It waits for the device.
   Index save(Index slot, std::span<std::byte> snapshot, Status* status = nullptr) {
     const Checks arguments = checks(status);
+    refuse_capture(arguments, "a snapshot");
     if (!has_slot(arguments, slot)) return 0;
     if (captured_) synchronize();
     const Index bytes = snapshot_bytes_at(positions_[slot]);
@@ -83,6 +85,7 @@ class SlotKeeper {
     Index position = 0;
     arguments.expect(snapshot.size() >= sizeof label + sizeof position, snapshot.size(),
                      " bytes are too few for a snapshot");
+    refuse_capture(arguments, "a snapshot");
     if (!has_slot(arguments, slot)) return;
     std::memcpy(&label, snapshot.data(), sizeof label);
     std::memcpy(&position, snapshot.data() + sizeof label, sizeof position);
@@ -102,14 +105,13 @@ class SlotKeeper {
   struct Options {
     Index batch = 0;
     Index capacity = 0;
-    std::uint64_t model_id = 0;
+    SnapshotLabel label{};
   };
 
   /// `owner` names the class in errors.
   SlotKeeper(const char* owner, Device device, const Layout& layout, const Options& options, Arena memory)
       : owner_(owner), device_(std::move(device)), memory_(std::move(memory)),
-        slots_(layout, options.batch, options.capacity, memory_),
-        label_(SnapshotLabel::of(layout, dtype_of<T>, options.model_id)), positions_(options.batch),
+        slots_(layout, options.batch, options.capacity, memory_), label_(options.label), positions_(options.batch),
         waiting_(options.batch) {
     reset();
   }
@@ -140,12 +142,20 @@ class SlotKeeper {
   void advance(Index slot, Index tokens) { positions_[slot] += tokens; }
 
   /// Once a graph holds a call, slots can move on unseen, so the host's count no longer bounds a cache.
-  void watch_for_capture() {
-    if constexpr (requires { device_.is_capturing(); }) captured_ = captured_ || device_.is_capturing();
+  void watch_for_capture() { captured_ = captured_ || is_capturing(); }
+
+  /// A graph would keep a pointer into the host's memory, or else the capture would fail.
+  void refuse_capture(const Checks<Status*>& arguments, const char* what) const {
+    arguments.expect(!is_capturing(), "a graph is being captured, and cannot hold ", what);
   }
 
  private:
   static constexpr Index settled = -1;
+
+  bool is_capturing() const {
+    if constexpr (requires { device_.is_capturing(); }) return device_.is_capturing();
+    return false;
+  }
 
   /// False too if an earlier check failed.
   bool has_slot(const Checks<Status*>& arguments, Index slot) const {
