@@ -26,7 +26,7 @@ struct Safetensors : Target {
   std::vector<std::string> seeds() override {
     const std::string header = canon::detail::join(R"({"__metadata__":{"format":"pt"},)", embedding, ",", taps, "}");
     return {
-        header + '\n' + std::string(32, 'x'), framed(header, std::string(32, 'y')),
+        header + '\n' + std::string(32, '<'), framed(header, std::string(32, '=')),
         R"({"i":{"dtype":"I64","shape":[1],"data_offsets":[0,8]},"j":{"dtype":"I32","shape":[],"data_offsets":[8,12]},)"
         R"("k":{"dtype":"F64","shape":[0,5],"data_offsets":[12,12]},"l":{"dtype":"F16","shape":[1],"data_offsets":[12,14]}})"
         "\n01234567890123",
@@ -48,16 +48,17 @@ struct Safetensors : Target {
       const Index count = canon::detail::element_count(tensor.shape);
       if (tensor.dtype == "I64" || tensor.dtype == "I32") ensure(std::ssize(tensor.integers()) == count, tensor.label);
       if (std::ranges::count(canon::detail::float_dtypes, tensor.dtype) > 0)
-        ensure(std::ssize(tensor.floats<canon::F16>()) == count, tensor.label);
+        ensure(std::ssize(tensor.floats<double>()) == count, tensor.label);
     }
     if (tensors.find("e") == nullptr) return;
     const std::vector<canon::detail::StoredTensor> wanted = canon::detail::stored_tensors(layout);
     tensors.check(layout, wanted, false);
-    canon::Parameters<float> weights(canon::Cpu{}, layout, {.initialize = false});
+    canon::Parameters<double> weights(canon::Cpu{}, layout, {.initialize = false});
     surely([&] {
-      tensors.copy_to(weights, wanted);
+      tensors.replace(weights, wanted);
       tensors.mappable(layout, wanted);
     });
+    tensors.find("e")->floats<canon::F16>();
   }
 };
 

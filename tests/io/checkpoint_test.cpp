@@ -107,6 +107,30 @@ TEST_CASE_METHOD(Fixture, "16-bit shards replace the older files and keep the ot
   CHECK(difference(reopened().view(), rounded.view()) == 0);
 }
 
+TEST_CASE_METHOD(Fixture, "a padding id among the extra keys keeps the authors' format") {
+  save_checkpoint(directory.path(), model, weights, {.extra_config = {{"pad_token_id", 3}}});
+  const Checkpoint checkpoint(directory.path());
+  CHECK(checkpoint.config().json["model_type"] == "LlamaCanon");
+  CHECK(checkpoint.spec().padding_token == 3);
+}
+
+TEST_CASE_METHOD(Fixture, "a save replaces a model whose index is damaged") {
+  write_file(directory / "model.safetensors.index.json", R"({"weight_map": {"a)");
+  save_checkpoint(directory.path(), model, weights);
+  CHECK(directory.file_count() == 2);
+}
+
+TEST_CASE_METHOD(Fixture, "a weight that is too large for a narrower type is named, and nothing is loaded") {
+  Parameters<double> wide(Cpu{}, model.layout(), {.seed = 1});
+  wide.writable("lm_head.weight")(0, 0) = 1e300;
+  save_checkpoint(directory.path(), model, wide, {.type = DType::F64});
+  const Matrix<float> before = logits(model, weights);
+  CHECK_ERROR("lm_head.weight holds 1e+300", Checkpoint(directory.path()).load_into(model, weights));
+  CHECK(difference(logits(model, weights).view(), before.view()) == 0);
+  weights.writable("lm_head.weight")(0, 0) = 7e4;
+  CHECK_ERROR("lm_head.weight holds 70000, which is too large for F16", with_matrices_as(DType::F16, weights));
+}
+
 TEST_CASE_METHOD(Fixture, "a failed save leaves the older model whole") {
   const Matrix<float> before = reopened();
   weights.writable("lm_head.weight")(0, 0) = 1e9;

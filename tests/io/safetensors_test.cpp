@@ -76,3 +76,12 @@ TEST_CASE_METHOD(Fixture, "a failed write leaves the older file") {
   CHECK(Safetensors(path)["x"].floats<float>() == std::vector{0.5F});
   CHECK(directory.file_count() == 1);
 }
+
+TEST_CASE_METHOD(Fixture, "a tensor outlives its file's object, and refuses a type that it would overflow") {
+  const auto values = [] { return std::vector{1e5, -HUGE_VAL}; };
+  write_safetensors(path, std::vector{OutputTensor::floats("x", DType::F32, {2}, values)});
+  const FileTensor tensor = Safetensors(path)["x"];
+  CHECK(tensor.floats<double>() == values());
+  CHECK(tensor.floats<Bf16>()[0] == 99840);
+  CHECK_ERROR("a.safetensors: tensor x holds 1e+05, which is too large for F16", tensor.floats<F16>());
+}

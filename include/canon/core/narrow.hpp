@@ -1,6 +1,7 @@
 // Weights whose matrices take 16 bits, which halves what decoding must read.
 #pragma once
 
+#include <canon/core/convert.hpp>
 #include <canon/core/parameters.hpp>
 #include <memory>
 #include <vector>
@@ -8,6 +9,7 @@
 namespace canon {
 
 /// A read-only copy of weights on the CPU, with every matrix rounded to `type`. It does not refer to the original.
+/// A value that is too large for the type is refused.
 template <std::floating_point T, std::same_as<Cpu> Device>
 Parameters<T, Device> with_matrices_as(DType type, const Parameters<T, Device>& weights) {
   const auto type_of = [type](const ParamEntry& entry) { return entry.is_matrix() ? type : dtype_of<T>; };
@@ -29,7 +31,7 @@ Parameters<T, Device> with_matrices_as(DType type, const Parameters<T, Device>& 
       detail::with_type(from.type, [&]<class From>(From) {
         for (Index r = 0; r < to.rows; ++r)
           std::transform(from.as<From>().row(r), from.as<From>().row(r) + to.cols, to.row(r),
-                         detail::convert<To, From>);
+                         [&](From value) { return detail::convert_in_range<To>(value, slice.name); });
       });
       result = to;
     });

@@ -74,7 +74,8 @@ struct LoadOptions {
   bool map = false;
 };
 
-/// An open model directory. Opening reads the config and the tensors' headers, but none of their data.
+/// An open model directory. Opening reads the config and the tensors' headers. Of their data it reads only a tied head
+/// that is stored twice, to compare the copies.
 class Checkpoint {
  public:
   explicit Checkpoint(const std::filesystem::path& directory)
@@ -110,8 +111,7 @@ class Checkpoint {
   void load_into(const LanguageModel<S>& model, Parameters<T, Device>& weights, const LoadOptions& options = {}) const {
     require(!options.map, "weights that exist cannot be mapped; use load");
     detail::check_same_parameters(model.layout(), weights.layout(), "weights");
-    detail::check_writable(weights);
-    tensors_->copy_to(weights, match(model.layout(), describe(model), options));
+    tensors_->replace(weights, match(model.layout(), describe(model), options));
   }
 
  private:
@@ -162,11 +162,13 @@ struct SaveOptions {
 
 namespace detail {
 
-/// The weight files that a directory's model has now.
+/// The weight files that a directory's model has now, as far as its index can be read.
 inline std::set<std::string> weight_files(const fs::path& directory) {
   std::set<std::string> files{weights_file, index_file};
-  if (!is_file(directory / index_file)) return files;
-  for (const auto& [shard, names] : read_shards(directory / index_file)) files.insert(shard);
+  try {
+    for (const auto& [shard, names] : read_shards(directory / index_file)) files.insert(shard);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a missing or damaged index names no shard.
+  }
   return files;
 }
 

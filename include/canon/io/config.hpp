@@ -54,6 +54,7 @@ struct Config {
           std::visit([&](const auto& mixer) { return detail::write_family(spec, mixer); }, spec.block[0].mixer));
       ModelSpec same_start = family.spec;
       same_start.init_deviation = spec.init_deviation;
+      if (spec.padding_token < 0) same_start.padding_token = spec.padding_token;  // `extra` may have a pad_token_id.
       if (same_start == spec) return family;
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the family has no words for this model.
     }

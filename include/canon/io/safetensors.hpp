@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <canon/core/convert.hpp>
 #include <canon/io/json.hpp>
 #include <cstring>
 #include <functional>
@@ -27,9 +28,6 @@ inline std::string shape_text(const TensorShape& shape) {
   return "[" + text + "]";
 }
 
-/// In the order of DType.
-inline constexpr std::array<std::string_view, 4> float_dtypes{"F32", "F64", "BF16", "F16"};
-
 inline constexpr std::size_t max_rank = 16;
 
 /// Zero for an unknown type, or one of less than a byte.
@@ -51,12 +49,13 @@ inline Index element_count(const TensorShape& shape) {
 
 }  // namespace detail
 
-/// A tensor in a mapped file. Its bytes need not be aligned.
+/// A tensor in a mapped file, which it keeps mapped. Its bytes need not be aligned.
 struct FileTensor {
   std::string label;  ///< The file and the name, for messages.
   std::string dtype;
   TensorShape shape;
   std::string_view bytes;
+  std::shared_ptr<const void> owner{};
 
   DType float_type() const {
     const auto* found = std::find(detail::float_dtypes.begin(), detail::float_dtypes.end(), dtype);
@@ -64,6 +63,7 @@ struct FileTensor {
     return static_cast<DType>(found - detail::float_dtypes.begin());
   }
 
+  /// A finite value that would become infinite is refused.
   template <Storage T>
   std::vector<T> floats() const {
     std::vector<T> values;
@@ -84,7 +84,7 @@ struct FileTensor {
       Stored value;
       std::memcpy(&value, bytes.data() + i * sizeof(Stored), sizeof(Stored));
       if constexpr (Storage<T>) {
-        values[i] = detail::convert<T>(value);
+        values[i] = detail::convert_in_range<T>(value, label);
       } else {
         values[i] = value;
       }
@@ -126,7 +126,7 @@ class Safetensors {
 
  private:
   FileTensor parse(const std::string& name, const Json& entry, std::string_view data) const {
-    FileTensor tensor{detail::join(source_, ": tensor ", detail::excerpt(name, 200)), {}, {}, {}};
+    FileTensor tensor{detail::join(source_, ": tensor ", detail::excerpt(name, 200)), {}, {}, {}, file_};
     require(entry.is_object(), tensor.label, " is not described by an object");
     const detail::Fields fields(entry, tensor.label + ": ");
     const auto sizes = [&](const char* key) {
@@ -189,11 +189,9 @@ struct OutputTensor {
     const auto convert = [name, type, values] {
       std::string bytes;
       detail::with_type(type, [&]<class Stored>(Stored) {
-        using Wide = Accum<Stored>;
+        const std::string label = "tensor " + name;
         for (const double value : values()) {
-          const Stored stored(static_cast<Wide>(value));
-          require(!std::isinf(static_cast<Wide>(stored)) || std::isinf(value), "tensor ", name, " holds ", value,
-                  ", which is too large for ", detail::float_dtypes[static_cast<std::size_t>(type)]);
+          const auto stored = detail::convert_in_range<Stored>(value, label);
           bytes.append(reinterpret_cast<const char*>(&stored), sizeof stored);
         }
       });

@@ -16,7 +16,6 @@ class TensorSet {
   explicit TensorSet(std::string source) : source_(std::move(source)) {}
 
   void add(const Safetensors& file) {
-    files_.push_back(file);
     for (const auto& [name, tensor] : file.tensors())
       require(tensors_.emplace(name, tensor).second, tensor.label, " is in another shard too");
     require(std::ssize(tensors_) <= max_tensors, source_, ": the shards have more than ", max_tensors, " tensors");
@@ -62,6 +61,17 @@ class TensorSet {
     }
   }
 
+  /// The same for weights that hold values already. If it fails, they keep them.
+  template <class T, class Device>
+  void replace(Parameters<T, Device>& weights, const std::vector<StoredTensor>& wanted) const {
+    for (Index i = 0; i < std::ssize(weights.layout().params()); ++i) weights.writable(Param{i});
+    for (const auto& [name, tensor] : tensors_) {
+      const DType type = tensor.float_type();
+      if (type != dtype_of<T> && size_of(type) >= bytes_of<T>) tensor.template floats<T>();  // It may not fit.
+    }
+    copy_to(weights, wanted);
+  }
+
   /// After check(). The slices of the matrices that can be used where they lie, by name.
   std::map<std::string, AnyView> mappable(const Layout& layout, const std::vector<StoredTensor>& wanted) const {
     std::map<std::string, AnyView> views;
@@ -85,14 +95,8 @@ class TensorSet {
 
  private:
   std::string source_;
-  std::vector<Safetensors> files_;
   std::map<std::string, FileTensor> tensors_;
 };
-
-template <class T, class Device>
-void check_writable(Parameters<T, Device>& weights) {
-  for (Index i = 0; i < std::ssize(weights.layout().params()); ++i) weights.writable(Param{i});
-}
 
 }  // namespace detail
 
@@ -109,8 +113,7 @@ void load_weights(const std::filesystem::path& file, Parameters<T, Device>& weig
   tensors.add(Safetensors(file));
   const std::vector<detail::StoredTensor> wanted = detail::stored_tensors(weights.layout());
   tensors.check(weights.layout(), wanted, false);
-  detail::check_writable(weights);
-  tensors.copy_to(weights, wanted);
+  tensors.replace(weights, wanted);
 }
 
 }  // namespace canon
