@@ -22,12 +22,13 @@ ModelSpec with_memory(const MemorySpec& memory, const ResidualSpec& residual = {
           .block = {{AttentionSpec{.heads = 2}, NoChannelMixer::Options{}, {.sites = At::None}, residual, memory}}};
 }
 
-/// A model whose attention adds nothing, so that each block's output is its memory's.
+/// A model whose attention by default adds nothing, so that each block's output is its memory's.
 struct Bare {
   DynamicModel model;
-  Parameters<double> weights = lively_weights<double>(model.layout(), {{"o_proj.weight", 0}});
+  Parameters<double> weights;
 
-  explicit Bare(const ModelSpec& spec) : model(spec) {}
+  explicit Bare(const ModelSpec& spec, const Overrides& overrides = {{"o_proj.weight", 0}})
+      : model(spec), weights(lively_weights<double>(model.layout(), overrides)) {}
 
   Vector row(const std::string& name, Index r = 0) {
     const View<double> all = weights.writable(name);
@@ -47,6 +48,38 @@ struct Bare {
 };
 
 double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+
+Vector plus(Vector y, double factor, const Vector& x) {
+  for (Index c = 0; c < width; ++c) y[c] += factor * x[c];
+  return y;
+}
+
+/// One mHC sublayer of two streams on a sequence's first token, where attention only passes on its value.
+std::array<Vector, 2> through_mhc(Bare& bare, const std::string& layer, const std::array<Vector, 2>& x) {
+  const std::string own = layer + "self_attn.residual.";
+  Vector flat = x[0];
+  flat.insert(flat.end(), x[1].begin(), x[1].end());
+  const Vector u = bare.times(own + "maps.weight", flat);
+  const auto logit = [&](Index group, const char* bias, Index i) {
+    const double rms = std::sqrt(Bare::dot(flat, flat) / (2 * width) + 1e-6);
+    return bare.row(own + "scales")[group] * u[2 * group + i] / rms + bare.row(own + bias)[i];
+  };
+  std::array<double, 4> m{};
+  for (Index i = 0; i < 4; ++i) m[i] = std::exp(logit(2, "mix_bias", i));
+  for (int round = 0; round < 20; ++round) {
+    for (const auto& [a, b] : {std::pair{0, 2}, {1, 3}, {0, 1}, {2, 3}}) m[b] = 1 - (m[a] /= m[a] + m[b]);
+  }
+  Vector input(width);
+  for (const Index i : {0, 1}) input = plus(input, sigmoid(logit(0, "read_bias", i)), x[i]);
+  const Vector value =
+      bare.times(layer + "self_attn.v_proj.weight", bare.normed(layer + "input_layernorm.weight", input));
+  const Vector branch = bare.times(layer + "self_attn.o_proj.weight", value);
+  std::array<Vector, 2> y;
+  for (const Index i : {0, 1})
+    y[i] = plus(plus(plus(Vector(width), m[2 * i], x[0]), m[2 * i + 1], x[1]), 2 * sigmoid(logit(1, "write_bias", i)),
+                branch);
+  return y;
+}
 
 /// The rows of the first memory's tables that a sequence trains.
 std::vector<Token> rows_read(const ModelSpec& spec, const std::vector<Token>& tokens) {
@@ -110,8 +143,38 @@ TEST_CASE("Engram computes its definition") {
   }
 }
 
+TEST_CASE("mHC, and Engram on its streams, compute their definitions") {
+  const EngramOptions engram{.layers = {0}, .rows = 20, .row_width = 3, .order = 2, .heads = 1};
+  Bare bare(with_memory(engram, {ResidualSpec::Kind::Mhc, false, 2}), {{"mix_bias", 0.2}, {"scales", 0.7}});
+  const std::string own = "model.layers.0.memory.";
+  const Vector embedding = bare.row("model.embed_tokens.weight", 4);
+  const Vector row = bare.row(own + "tables.0.weight", Index{713174343096390055} * 4 % 23);
+  const Vector keys = bare.times(own + "k_proj.weight", row);
+  std::array<Vector, 2> x;
+  for (const Index i : {0, 1}) {
+    const auto normed = [&](const char* norm, const Vector& v) {
+      return bare.normed(detail::join(own, norm, ".", i, ".weight"), v);
+    };
+    const Vector key = normed("k_norm", {keys.begin() + i * width, keys.begin() + (i + 1) * width});
+    const double gate = sigmoid(Bare::dot(normed("q_norm", embedding), key) / std::sqrt(width));
+    const Vector value = plus(Vector(width), gate, bare.times(own + "v_proj.weight", row));
+    x[i] = plus(embedding, 1, value);
+    for (Index c = 0; c < width; ++c) {
+      const double u = bare.row(own + "conv.weight", 3)[i * width + c] * normed("conv_norm", value)[c];
+      x[i][c] += u * sigmoid(u);
+    }
+  }
+  x = through_mhc(bare, "model.layers.1.", through_mhc(bare, "model.layers.0.", x));
+  const Observed seen(bare.model, bare.weights, std::vector<Token>{4});
+  for (Index c = 0; c < width; ++c) CHECK(near(seen.outputs.at(1).view()(0, c), (x[0][c] + x[1][c]) / 2, 1e-12));
+}
+
 TEST_CASE("Engram sits at the layers that it is given, each with new primes") {
-  const DynamicModel model(with_memory(EngramOptions{.layers = {1, 3}, .rows = 20, .heads = 1}, {}, 4));
+  ModelSpec spec = with_memory(EngramOptions{.layers = {1, 3}, .rows = 20, .heads = 1}, {}, 4);
+  spec.block.push_back(spec.block[0]);
+  spec.block.push_back(with_memory(EngramOptions{.layers = {1}}).block[0]);
+  spec.block.push_back(with_memory(EngramOptions{.rows = 22, .heads = 1}).block[0]);
+  const DynamicModel model(spec);
   std::vector<Index> sizes;
   for (const ParamEntry& entry : model.layout().params()) {
     for (const Slice& slice : entry.slices) {
@@ -221,6 +284,9 @@ TEST_CASE("memories refuse what they cannot do") {
   ModelSpec two_shapes = with_memory(BigramOptions{});
   two_shapes.block.push_back(with_memory(BigramOptions{.rows = 5}).block[0]);
   CHECK_ERROR("is shared", DynamicModel{two_shapes});
+  ModelSpec elsewhere = with_memory(EngramOptions{.layers = {1}});
+  elsewhere.block.push_back(with_memory({}).block[0]);
+  CHECK_ERROR("layers has 1, but the block at that layer has no such memory", DynamicModel{elsewhere});
 
   Bare bare(with_memory(EngramOptions{.layers = {1}}));
   Session session(bare.model, bare.weights);

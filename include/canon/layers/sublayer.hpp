@@ -3,6 +3,7 @@
 #pragma once
 
 #include <canon/layers/fusions.hpp>
+#include <canon/layers/memory/requests.hpp>
 #include <canon/layers/policy.hpp>
 #include <canon/layers/stream.hpp>
 
@@ -73,9 +74,7 @@ class MemorySublayer {
 
   template <class T, class D>
   Tensor<T> operator()(Context<T, D>& ctx, const Tensor<T>& stream) const {
-    if constexpr (std::constructible_from<bool, M>) {
-      if (!memory_) return stream;
-    }
+    if (!is_active(memory_)) return stream;
     return update_stream(ctx, stream, Layer<T, D>{&memory_, &run<T, D>});
   }
 

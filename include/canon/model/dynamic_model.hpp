@@ -31,10 +31,11 @@ class DynamicBlock {
 
   const CanonSettings& canon() const { return canon_; }
   const AnyResidual& scheme() const { return first_.scheme(); }
+  const AnyMemory& memory() const { return memory_.memory(); }
 
   BlockSpec spec() const {
     return {first_.mixer().describe(), second_ ? second_->mixer().describe() : NoChannelMixer::Options{}, canon_,
-            scheme().describe(), memory_.memory().describe()};
+            scheme().describe(), memory().describe()};
   }
 
   auto operator()(auto& ctx, const auto& stream) const {

@@ -1,6 +1,7 @@
 // Blocks on the caller's activations, with no embedding, final norm or head.
 #pragma once
 
+#include <canon/layers/memory/requests.hpp>
 #include <canon/layers/residuals/residual.hpp>
 #include <canon/model/schedule.hpp>
 #include <cmath>
@@ -61,6 +62,10 @@ class ModelBase {
     if (layer == 0) streams_ = streams;
     require(streams == streams_, "layer ", layer, " has ", streams, " residual streams, but layer 0 has ", streams_);
   }
+  [[gnu::noinline]] void check_memory(Index layer, bool has_memory) {
+    require(has_memory || requests_for_memory(root(), layer) == 0, "a memory's layers has ", layer,
+            ", but the block at that layer has no such memory");
+  }
 
  private:
   [[gnu::noinline]] void check() {
@@ -111,6 +116,8 @@ class Stack : public detail::ModelBase {
       blocks_.append(i, layer_scope(i), options.block);
       blocks_.visit(i, [&](const auto& block) { this->check_streams(i, detail::streams_of(block.scheme())); });
     }
+    for (Index i = 0; i < layers(); ++i)
+      blocks_.visit(i, [&](const auto& block) { this->check_memory(i, detail::is_active(block.memory())); });
   }
 
  private:

@@ -135,7 +135,9 @@ class Engram {
     for (Index lag = 0; lag < made.order; ++lag) made.multipliers[lag] = 2 * (random.bits() % odd_numbers) + 1;
     Index& prime = scope.counter(detail::join("primes from ", options_.rows));
     for (Index i = 0; i < made.tables(); ++i) {
-      prime = detail::next_prime(std::max(prime, options_.rows - 1));
+      do {
+        prime = detail::next_prime(std::max(prime, options_.rows - 1));
+      } while (scope.counter(detail::join("tables of ", prime, " rows"))++ > 0);
       made.sizes[i] = static_cast<Token>(prime);
     }
     return made;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <canon/layers/linear.hpp>
+#include <canon/layers/memory/requests.hpp>
 #include <canon/layers/policy.hpp>
 #include <vector>
 
@@ -13,9 +14,11 @@ bool holds_memory(const Scope& scope, const Options& options) {
   scope.expect(scope.vocab > 0, "a memory reads tokens, which a Stack does not have; use a LanguageModel");
   const Index first = options.rejecting ? 1 : 0;  // The first layer's query has seen no context to reject by.
   scope.expect(first < scope.layers, "a rejecting gate skips the first layer, so the model needs at least two");
-  for (const Index layer : options.layers)
+  for (const Index layer : options.layers) {
     scope.expect(layer >= first && layer < scope.layers, "layers has ", layer, ", but they must be from ", first,
                  " to ", scope.layers - 1);
+    ++requests_for_memory(scope, layer);
+  }
   return scope.layer >= first && (options.layers.empty() || std::ranges::count(options.layers, scope.layer) > 0);
 }
 
