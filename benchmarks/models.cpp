@@ -139,7 +139,7 @@ void add_trained_over_fresh() {
   });
 }
 
-/// What each adds to the step of a model that is otherwise the same. Engram is at the second layer.
+/// What each adds to the step of a model that is otherwise the same. Engram is at the second layer, or at all four.
 void add_rivals(const Side& base) {
   const auto with = [&](const char* name, const ResidualSpec& residual, const MemorySpec& memory = {}) {
     Side side = base;
@@ -149,8 +149,9 @@ void add_rivals(const Side& base) {
     return side;
   };
   const Side engram = with("engram", {}, EngramOptions{.layers = {1}});
-  for (const Side& side : {with("mhc", {ResidualSpec::Kind::Mhc}), engram,
-                           with("engram_wide", {}, EngramOptions{.layers = {1}, .row_width = 64})})
+  for (const Side& side :
+       {with("mhc", {ResidualSpec::Kind::Mhc}), engram, with("engram_everywhere", {}, EngramOptions{}),
+        with("engram_wide", {}, EngramOptions{.layers = {1}, .row_width = 64})})
     add_ratio<Training>("ratio/" + side.variant.name + "/train", 15, base, side);
 
   // On the small model, where the tables' share is larger. They have 1.3 million weights, and then 67 million.

@@ -24,6 +24,15 @@ Record record_in(const std::filesystem::path& directory) {
   return {Json::parse(state.settings), state.step, playground::parse_inspections(state.metrics, path.string())};
 }
 
+/// Leaves what does not depend on the data.
+void keep_measures_of_weights(playground::Inspections& inspections) {
+  for (auto& [step, inspection] : inspections) {
+    std::erase_if(inspection.measures, [](const auto& measure) {
+      return measure.first != "stable_rank" && measure.first != "effective_rank" && measure.first != "update";
+    });
+  }
+}
+
 TaskSetup task_for(const InspectArguments& arguments, const Fields& run) {
   require(arguments.task || run.has("task"), arguments.directory, " is not a run's directory, so give --task");
   Json task =
@@ -51,6 +60,7 @@ int inspect(const InspectArguments& arguments, const Program& program) {
   const auto seed = static_cast<std::uint64_t>(run.integer("seed", 0, 0, Index{1} << 48));
   playground::Inspection now =
       playground::Inspection::of(*learner, *setup.task, {seed, tasks::Split::Validation, context}, arguments.count);
+  if (setup.description != record.settings.value("task", Json())) keep_measures_of_weights(record.inspections);
   playground::Inspection& recorded = record.inspections[record.step];
   now.measures.merge(recorded.measures);  // The size of the last step is known only from the record.
   recorded = now;

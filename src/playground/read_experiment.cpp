@@ -35,6 +35,9 @@ void read_extras(const Fields& fields, Training& training, Json& description) {
   training.z_loss = fields.real("z_loss", 0);
   fields.expect(training.z_loss >= 0 && training.z_loss < 1e30, "z_loss", "zero or more");
   if (training.z_loss > 0) description["z_loss"] = training.z_loss;
+  training.table_rate = fields.real("table_rate", AdamWOptions{}.table_rate);
+  fields.expect(training.table_rate >= 0 && training.table_rate < 1e30, "table_rate", "zero or more");
+  if (training.table_rate != AdamWOptions{}.table_rate) description["table_rate"] = training.table_rate;
   training.inspections = fields.integer("inspections", 0, 0, 1000);
   if (training.inspections > 0) description["inspections"] = training.inspections;
 }
@@ -61,13 +64,16 @@ void read_muon(const Fields& fields, const TaskPreset& preset, Training& trainin
 
 void read_training(const Fields& file, const detail::TaskSetup& setup, Index processes, Experiment& experiment) {
   const Json given = object_or_empty(file, "training");
-  const Json merged = changed(Json::parse(setup.preset->training), given);
+  Json merged = changed(Json::parse(setup.preset->training), given);
+  const bool is_constant = merged.value("floor", Json()) == 1;  // Which would undo any decay.
+  if (is_constant && given.contains("decay") && !given.contains("floor")) merged.erase("floor");
+  if (merged.value("clip", Json()) == detail::special_number("Infinity")) merged["clip"] = 0;  // PyTorch's "none".
   const Fields fields(merged, "training.");
   fields.allow_only(
-      {"steps",           "batch",      "accumulate",    "context",           "warmup",    "decay",     "floor",
-       "beta1",           "beta2",      "eps",           "weight_decay",      "clip",      "log_every", "evaluations",
-       "validation_size", "test_size",  "recompute",     "decay_steps",       "decayed",   "z_loss",    "inspections",
-       "optimizer",       "adamw_rate", "muon_momentum", "muon_weight_decay", "muon_scale"});
+      {"steps",           "batch",      "accumulate",    "context",           "warmup",     "decay",     "floor",
+       "beta1",           "beta2",      "eps",           "weight_decay",      "clip",       "log_every", "evaluations",
+       "validation_size", "test_size",  "recompute",     "decay_steps",       "decayed",    "z_loss",    "inspections",
+       "optimizer",       "adamw_rate", "muon_momentum", "muon_weight_decay", "muon_scale", "table_rate"});
   Training& training = experiment.training;
   Json description;
   const auto whole = [&](const char* key, Index& value, Index fallback, Index lowest, Index highest) {
@@ -103,11 +109,7 @@ void read_training(const Fields& file, const detail::TaskSetup& setup, Index pro
   real("beta1", training.beta1, 1, "at least 0 and below 1");
   real("beta2", training.beta2, 1, "at least 0 and below 1");
   real("weight_decay", training.weight_decay, 1e30, "zero or more");
-  if (merged.value("clip", Json()) == detail::special_number("Infinity")) {  // As PyTorch's users say "no clipping".
-    description["clip"] = training.clip = 0;
-  } else {
-    real("clip", training.clip, 1e30, "zero or more");
-  }
+  real("clip", training.clip, 1e30, "zero or more");
   description["eps"] = training.eps = fields.positive("eps", training.eps);
   training.recompute = fields.flag("recompute", false);
   read_extras(fields, training, description);

@@ -12,6 +12,7 @@
 #include <canon/tasks/mixture.hpp>
 #include <canon/tasks/ngram.hpp>
 #include <canon/tasks/structured.hpp>
+#include <cctype>
 
 namespace canon::detail {
 namespace {
@@ -123,10 +124,18 @@ void read_mixture(const Fields& settings, const fs::path& directory, TaskSetup& 
   std::map<std::string, Index> uses;
   for (const Fields& given : settings.objects("parts")) {
     const double weight = given.positive("weight", 1);
+    const std::string name = given.text("name", "");
+    const Index use = ++uses[name];
+    const std::string label = given.text("label", name + (use > 1 ? join("#", use) : ""));
+    const auto is_plain = [](unsigned char letter) {
+      return std::isalnum(letter) != 0 || letter == '-' || letter == '_' || letter == '#';
+    };
+    given.expect(!given.has("label") ||
+                     (!label.empty() && label.size() <= 80 && label != "all" && std::ranges::all_of(label, is_plain)),
+                 "label", "1 to 80 letters, digits, -, _ and #, other than all");
     const TaskSetup part = read_task(given, directory);
-    const Index use = ++uses[part.preset->name];
-    setup.description["parts"][parts.size()] = changed(part.description, {{"weight", weight}});
-    parts.push_back({part.preset->name + (use > 1 ? join("#", use) : ""), part.task, weight});
+    setup.description["parts"][parts.size()] = changed(part.description, {{"weight", weight}, {"label", label}});
+    parts.push_back({label, part.task, weight});
   }
   setup.task = std::make_shared<tasks::Mixture>(parts);
 }

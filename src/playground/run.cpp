@@ -236,6 +236,7 @@ LearnerOptions Run::learner_options() const {
                          .adamw = {training.beta1, training.beta2, training.eps, training.weight_decay, training.clip},
                          .backprop = {.recompute = training.recompute, .z_loss = training.z_loss},
                          .muon = training.muon};
+  trainer.adamw.table_rate = training.table_rate;
   if (trainer.muon) trainer.muon->rate = rate;
   if (training.decays_matrices_only)
     trainer.adamw.decayed = [](const ParamEntry& entry) { return entry.role == Role::Matrix; };

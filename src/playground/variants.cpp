@@ -190,7 +190,8 @@ Variant read_variant(const Fields& given, const Json& model, const playground::E
   for (const char* part : block_parts) given.has(part);
   check_model_keys(given);
   Sizes sizes{.vocab = experiment.task->vocab()};
-  if (const std::optional<ModelSpec> san = find_san(given.text("preset", ""), sizes))
+  const Fields first_block = given.has("blocks") ? given.objects("blocks").front() : given;
+  if (const std::optional<ModelSpec> san = find_san(first_block.text("preset", ""), sizes))
     sizes = san->with_block(BlockSizes{});
   sizes = read_sizes(given, read_sizes(Fields(model, ""), sizes));
   const auto build = [&] { return build_variant(given, sizes, experiment.training.context, models); };
@@ -198,9 +199,12 @@ Variant read_variant(const Fields& given, const Json& model, const playground::E
   if (given.has("match")) {
     match = read_match(given, experiment.variants);
   } else if (const std::optional<MatchIn> measure = published_match(given)) {
-    const Json san{{"preset", "san"}};
-    match = {"san", build_variant(Fields(san, given.prefix()), sizes, experiment.training.context, models).size,
-             *measure, "layers"};
+    const Json preset{{"preset", "san"}};
+    const auto listed = std::ranges::find(experiment.variants, "san", &Variant::name);
+    const Variant san = listed != experiment.variants.end()
+                            ? *listed
+                            : build_variant(Fields(preset, given.prefix()), sizes, experiment.training.context, models);
+    match = {san.name, san.size, *measure, "layers"};
   } else {
     return build();
   }

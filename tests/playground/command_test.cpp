@@ -128,12 +128,19 @@ TEST_CASE("canon inspect measures a run on its own task, or a checkpoint on a gi
                 R"( --training '{"validation_size": 6, "test_size": 1, "evaluations": 1}' --output )" +
                 run + settings)
           .status == 0);
-  const auto losses = [&](const std::string& arguments) {
+  const auto inspected = [&](const std::string& arguments) {
     const auto steps =
         detail::playground::parse_inspections(run_canon("inspect --json --count 6 " + arguments).output, "");
     REQUIRE(!steps.empty());
-    return steps.rbegin()->second.measures.at("cross_entropy").at("all");
+    return steps;
   };
+  const auto losses = [&](const std::string& arguments) {
+    return inspected(arguments).rbegin()->second.measures.at("cross_entropy").at("all");
+  };
+  const auto own = inspected(run);
+  for (const Index step : {0, 4}) CHECK(own.at(step).measures.at("late_share").contains("lano-small"));
+  const auto other = inspected(run + " --task lano-small");
+  CHECK((other.at(0).measures.contains("stable_rank") && !other.at(0).measures.contains("late_share")));
   CHECK(near(losses(run).at(1), history_of(directory / "run").validation.at(4).at("loss"), 1e-5));
   const std::string checkpoint = quote(directory / "run" / "model");
   CHECK(near(losses(checkpoint + " --context 32 --task mixture" + settings).at(0), losses(run).at(0), 1e-6));

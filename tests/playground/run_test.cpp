@@ -76,14 +76,15 @@ TEST_CASE("accumulating two passes matches one of twice the batch, and bf16 come
   CHECK_ERROR("dtype", train(run_of(experiment), directory / "c"));
 }
 
-TEST_CASE("the keys for Muon, WSD and the z-loss reach the trainer") {
+TEST_CASE("the keys for Muon, WSD, the z-loss and tables reach the trainer") {
   const Experiment experiment =
-      tiny(R"(, "optimizer": "muon", "adamw_rate": 0.25, "muon_momentum": 0.5, "z_loss": 0.125,
+      tiny(R"(, "optimizer": "muon", "adamw_rate": 0.25, "muon_momentum": 0.5, "z_loss": 0.125, "table_rate": 2,
       "muon_weight_decay": 0.75, "muon_scale": "like_adam", "decay": "wsd", "decay_steps": 2, "floor": 0)");
   const TrainerOptions options = run_of(experiment, 0.0625).learner_options().trainer;
   const MuonOptions muon = options.muon.value_or(MuonOptions{});
   CHECK((muon.rate == 0.0625 && muon.momentum == 0.5 && muon.weight_decay == 0.75));
   CHECK((muon.scale == MuonOptions::Scale::LikeAdam && options.backprop.z_loss == 0.125));
+  CHECK(options.adamw.table_rate == 2);
   CHECK((options.rate(5) == 0.25 && near(options.rate(6), 0.125, 1e-15)));
   const TemporaryDirectory directory;
   CHECK(train(run_of(experiment, 0.0625), directory.path()).find(R"("rate":0.0625,"step":6)") != std::string::npos);

@@ -128,6 +128,24 @@ TEST_CASE("matching gives the published controls of the attention-only model") {
   CHECK(table.at(2) == Table::value_type{"san-iso-flop", "san", "FLOPs", "layers 9", "+81.47%", "-5.16%", "9 to 20"});
 }
 
+TEST_CASE("san is the same model inside blocks, and its controls match the one that is listed") {
+  const Experiment experiment = parse_experiment(R"({"task": "copy-small", "variants": [
+    {"preset": "san", "layers": 12}, "san-iso-depth", {"name": "a", "layers": 12, "blocks": [{"preset": "san"}]},
+    {"name": "b", "preset": "san", "layers": 12, "mixer": {"window": 64}}]})");
+  CHECK(experiment.variants[1].size.layers == 12);
+  CHECK(experiment.variants[2].description == experiment.variants[0].description);
+  CHECK(experiment.variants[3].size.flops == experiment.variants[0].size.flops);  // That window is the whole context.
+}
+
+TEST_CASE("a decay that is asked for replaces a preset's constant rate") {
+  const auto floor_with = [](const std::string& keys) {
+    return parse_experiment(R"({"task": "ngram", "variants": ["nope"], "training": {)" + keys + "}}").training.floor;
+  };
+  CHECK(floor_with("") == 1);
+  CHECK(floor_with(R"("decay": "wsd")") == 0.1);
+  CHECK(floor_with(R"("decay": "wsd", "floor": 0.5)") == 0.5);
+}
+
 TEST_CASE("a variant may have a residual scheme and a memory") {
   const Experiment experiment = parse_experiment(R"({"task": "memory-small", "variants": [
     {"name": "short", "canon": "AB", "residual": "mhc", "memory": "engram"},
@@ -221,6 +239,7 @@ TEST_CASE("impossible settings and misspelt keys are refused by name") {
   check(with_task(R"({"name": "capo-small", "N": 30000})"), "only 20000 names");
   check(with_task(R"("lano-cfg3f")"), "task.grammar is \"\", but must be the path");
   check(with_task(R"({"name": "mixture", "parts": [{"name": "mano", "wieght": 2}]})"), "the nearest is weight");
+  check(with_task(R"({"name": "mixture", "parts": [{"name": "mano", "label": "a.b"}]})"), "label is \"a.b\"");
 }
 
 TEST_CASE("every preset and every experiment in the repository is sound") {

@@ -150,19 +150,26 @@ class Layout {
 
   /// The forward pass's FLOPs per token, averaged over a sequence of `tokens`. Training takes three times as many.
   double flops_per_token(Index tokens) const {
+    return flops_with(tokens, [=](double span) { return span * (1 - span / (2 * static_cast<double>(tokens))); });
+  }
+  /// The same as scaling studies count them: every query meets a whole window of keys, or all `tokens`.
+  double unmasked_flops_per_token(Index tokens) const {
+    return flops_with(tokens, [](double span) { return span; });
+  }
+
+ private:
+  double flops_with(Index tokens, const auto& mean_keys) const {
     double flops = 0;
     for (const ParamEntry& entry : params_) {
       if (entry.role == Role::Matrix) flops += 2 * static_cast<double>(entry.size());
     }
-    const auto length = static_cast<double>(tokens);
     for (const Work& work : work_) {
-      const double span = work.window > 0 ? std::min(static_cast<double>(work.window), length) : length;
-      flops += work.flops + work.flops_per_key * span * (1 - span / (2 * length));
+      const Index span = work.window > 0 ? std::min(work.window, tokens) : tokens;
+      flops += work.flops + work.flops_per_key * mean_keys(static_cast<double>(span));
     }
     return flops;
   }
 
- private:
   std::vector<ParamEntry> params_;
   std::vector<StateEntry> states_;
   std::vector<Work> work_;

@@ -4,6 +4,7 @@
 #include <canon/playground/command.hpp>
 #include <canon/playground/matching.hpp>
 #include <canon/tasks/task.hpp>
+#include <canon/train/adamw.hpp>
 #include <canon/train/learning_rate.hpp>
 #include <canon/train/muon.hpp>
 #include <filesystem>
@@ -30,6 +31,7 @@ struct Training {
   std::optional<MuonOptions> muon{};  ///< With it, a run's rate is Muon's, and AdamW has `adamw_rate`.
   double adamw_rate = 0;
   double z_loss = 0;
+  double table_rate = AdamWOptions{}.table_rate;
   Index log_every = 1;
   Index evaluations = 10;
   Index inspections = 0;                         ///< After the one at step 0. Zero means none at all.

@@ -14,8 +14,7 @@ struct ModelSize {
   /// FLOPs are 6 for each weight of a matrix, the head included, and 12 · context · width for a layer of global
   /// attention, as if nothing were masked. Other mixers and Canon add their own arithmetic.
   static ModelSize of(const Layout& layout, Index layers, Index context) {
-    // Over a sequence of twice the context, a query has `context` keys on average.
-    return {layers, layout.parameter_count(), 3 * layout.flops_per_token(2 * context)};
+    return {layers, layout.parameter_count(), 3 * layout.unmasked_flops_per_token(context)};
   }
 };
 
