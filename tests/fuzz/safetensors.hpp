@@ -18,7 +18,7 @@ struct Safetensors : Target {
   Safetensors() {
     layout.add({.role = canon::Role::Embedding, .depth = 2, .slices = {{"e", 2}}});
     layout.add({.role = canon::Role::Taps, .depth = 3, .slices = {{"t", 2}}});
-    write_file(directory / "a.safetensors", framed(canon::detail::join("{", embedding, "}"), std::string(8, 'a')));
+    write_file(directory / "a.safetensors", framed(canon::detail::join("{", embedding, "}"), std::string(8, '>')));
     write_file(directory / "b.safetensors",
                framed(R"({"t":{"dtype":"F16","shape":[2,1,3],"data_offsets":[0,12]}})", std::string(12, 'b')));
   }
