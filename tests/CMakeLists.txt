@@ -9,6 +9,9 @@ target_compile_features(test_support PUBLIC cxx_std_20)
 target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(test_support PUBLIC CANON_COMMAND="${PROJECT_BINARY_DIR}/canon"
                                                CANON_DEFAULT_REFERENCE_DIR="${CANON_REFERENCE_DIR}")
+if(CANON_SANITIZED)
+  target_compile_definitions(test_support PUBLIC CANON_SANITIZED)
+endif()
 # The work is in the compiled kernels, so optimising the tests would only slow the build.
 target_compile_options(test_support PUBLIC -O0)
 if(Catch2_VERSION VERSION_LESS 3)

@@ -3,7 +3,6 @@
 
 target_link_libraries(allocation_tests PRIVATE ${CMAKE_DL_LIBS})
 if(CANON_SANITIZED)
-  target_compile_definitions(allocation_tests PRIVATE CANON_SANITIZED)
   return()
 endif()
 # Its million tokens spend most of their time in the layers' own code.

@@ -107,6 +107,12 @@ need_python() {
   cp "$list" "$stamp"
 }
 
+# Fails if there is no clang 19, and apt cannot supply it with its sanitizers.
+need_clang() {
+  if have apt-get; then apt_install clang-19 libclang-rt-19-dev; fi
+  have clang++-19
+}
+
 need_linters() {
   if ! have clang-tidy-19 || ! have clang-format-19; then apt_install clang-tidy-19 clang-format-19; fi
   need_python lint

@@ -58,6 +58,7 @@ float within_bounds(const float* x, float* shared, int i) {
   shared[planted("shared-out-of-bounds") ? i + 1 : i] = 0;
   const volatile float unused = x[planted("global-out-of-bounds") ? i + 1 : i];
   static_cast<void>(unused);
+  if (planted("misaligned-store")) store<4>(shared + 1, {});
   return load<4>(x + (planted("misaligned-load") ? 1 : 0))[0] * 0;
 }
 

@@ -16,7 +16,7 @@ class MemoryLimit {
  public:
   explicit MemoryLimit([[maybe_unused]] rlim_t more) {
     getrlimit(RLIMIT_DATA, &before_);
-#if defined(__linux__) && !defined(__SANITIZE_ADDRESS__)
+#if defined(__linux__) && !defined(CANON_SANITIZED)
     std::ifstream usage("/proc/self/statm");
     rlim_t pages = 0;
     for (int field = 0; field < 6; ++field) usage >> pages;

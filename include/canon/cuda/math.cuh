@@ -67,6 +67,12 @@ using Floats = std::array<float, V>;
 template <std::size_t Bytes>
 using Access = std::conditional_t<Bytes == 16, uint4, uint2>;
 
+/// A function, because clang's UBSan checks the alignment of a returned reference but not that of a struct's copy.
+template <class Wide, class T>
+__device__ __forceinline__ Wide& accessed_as(T* address) {
+  return *reinterpret_cast<Wide*>(address);
+}
+
 /// `from` must be aligned to all V elements.
 template <int V, class T>
 __device__ __forceinline__ Floats<V> load(const T* from) {
@@ -74,7 +80,7 @@ __device__ __forceinline__ Floats<V> load(const T* from) {
   if constexpr (V == 1) {
     stored[0] = *from;
   } else {
-    const auto bits = *reinterpret_cast<const Access<sizeof stored>*>(from);
+    const auto bits = accessed_as<const Access<sizeof stored>>(from);
     memcpy(&stored, &bits, sizeof bits);
   }
   Floats<V> values;
@@ -93,7 +99,7 @@ __device__ __forceinline__ void store(T* to, const Floats<V>& values) {
   } else {
     Access<sizeof stored> bits;
     memcpy(&bits, &stored, sizeof bits);
-    *reinterpret_cast<decltype(bits)*>(to) = bits;
+    accessed_as<decltype(bits)>(to) = bits;
   }
 }
 
