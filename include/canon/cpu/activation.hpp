@@ -6,6 +6,17 @@
 
 namespace canon::detail::inline CANON_ISA {
 
+template <class T>
+CANON_INLINE Curve<T> gelu_tanh(Pack<T> x) {
+  constexpr auto linear = static_cast<T>(gelu_tanh_linear);
+  constexpr auto cubic = static_cast<T>(gelu_tanh_cubic);
+  constexpr auto reach = static_cast<T>(gelu_tanh_reach);
+  const Pack<T> held = min(max(x, Pack<T>(-reach)), Pack<T>(reach));
+  const Pack<T> square = held * held;
+  const Pack<T> s = sigmoid(held * (square * cubic + linear));
+  return {if_less(x, held, held, x) * s, s + held * s * (T{1} - s) * (square * (3 * cubic) + linear)};
+}
+
 /// Calls body(curve), where curve(x) gives the function's value and slope.
 template <class T>
 void with_curve(Activation function, const auto& body) {
@@ -22,6 +33,12 @@ void with_curve(Activation function, const auto& body) {
         const Pack<T> s = sigmoid(x);
         return Curve<T>{s, s * (T{1} - s)};
       });
+    case Activation::Relu:
+      return body([](Pack<T> x) {
+        const Pack<T> zero(0);
+        return Curve<T>{if_less(x, zero, zero, x), if_less(zero, x, Pack<T>(1), zero)};
+      });
+    case Activation::GeluTanh: return body([](Pack<T> x) { return gelu_tanh(x); });
   }
 }
 

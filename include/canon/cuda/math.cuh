@@ -128,6 +128,16 @@ struct Curve {
 
 __device__ __forceinline__ Curve activation(Activation function, float x) {
   if (function == Activation::SquaredRelu) return x < 0 ? Curve{0, 0} : Curve{x * x, 2 * x};
+  if (function == Activation::Relu) return x <= 0 ? Curve{0, 0} : Curve{x, 1};
+  if (function == Activation::GeluTanh) {
+    constexpr auto linear = static_cast<float>(gelu_tanh_linear);
+    constexpr auto cubic = static_cast<float>(gelu_tanh_cubic);
+    constexpr auto reach = static_cast<float>(gelu_tanh_reach);
+    if (x < -reach) return {0, 0};
+    if (x > reach) return {x, 1};
+    const float s = sigmoid(x * (linear + cubic * x * x));
+    return {x * s, s + x * s * (1 - s) * (linear + 3 * cubic * x * x)};
+  }
   if (function == Activation::Gelu) {
     constexpr float root_half = std::numbers::sqrt2_v<float> / 2;
     constexpr float peak = std::numbers::inv_sqrtpi_v<float> * root_half;

@@ -18,7 +18,7 @@ inline std::string type_name(const TokenMixerSpec& mixer) {
 }
 
 inline std::string type_name(const MlpForm& form) {
-  constexpr std::array activations{"Silu", "Gelu", "SquaredRelu", "Sigmoid"};
+  constexpr std::array activations{"Silu", "Gelu", "SquaredRelu", "Sigmoid", "Relu", "GeluTanh"};
   if (form == SwiGlu::form) return "canon::SwiGlu";
   return join(form.gated ? "canon::GatedMlp" : "canon::Mlp",
               "<canon::Activation::", activations[static_cast<std::size_t>(form.activation)], ">");

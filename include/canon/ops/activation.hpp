@@ -2,11 +2,23 @@
 #pragma once
 
 #include <canon/core/view.hpp>
+#include <numbers>
 
 namespace canon {
 
-/// Gelu is the exact form, with erf. SquaredRelu is max(x, 0)².
-enum class Activation : std::uint8_t { Silu, Gelu, SquaredRelu, Sigmoid };
+/// Gelu is the exact form, with erf, and GeluTanh is x/2 · (1 + tanh(√(2/π) · (x + 0.044715 x³))). SquaredRelu is
+/// max(x, 0)².
+enum class Activation : std::uint8_t { Silu, Gelu, SquaredRelu, Sigmoid, Relu, GeluTanh };
+
+namespace detail {
+
+/// GeluTanh is also x · σ(linear · x + cubic · x³), which is how the kernels compute it.
+inline constexpr double gelu_tanh_linear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+inline constexpr double gelu_tanh_cubic = 0.044715 * gelu_tanh_linear;
+/// Beyond this the sigmoid is 0 or 1 to rounding. Its input is held there, so that the cube cannot overflow.
+inline constexpr double gelu_tanh_reach = 10;
+
+}  // namespace detail
 
 namespace op {
 

@@ -83,6 +83,9 @@ inline double activation(Activation function, double x) {
     case Activation::Silu: return x * sigmoid(x);
     case Activation::Gelu: return x * (1 + std::erf(x / std::numbers::sqrt2)) / 2;
     case Activation::SquaredRelu: return x > 0 ? x * x : 0;
+    case Activation::Relu: return x > 0 ? x : 0;
+    case Activation::GeluTanh:
+      return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
     case Activation::Sigmoid: break;
   }
   return sigmoid(x);

@@ -87,7 +87,9 @@ void for_fields(auto& /*f*/, Empty& /*options*/) {}
 
 // The stored names of an enum's values, or of a variant's types, in their order.
 constexpr auto stored_names(const RopePairs&) { return std::array{"halves", "adjacent"}; }
-constexpr auto stored_names(const Activation&) { return std::array{"silu", "gelu", "squared_relu", "sigmoid"}; }
+constexpr auto stored_names(const Activation&) {
+  return std::array{"silu", "gelu", "squared_relu", "sigmoid", "relu", "gelu_tanh"};
+}
 constexpr auto stored_names(const At&) {
   return std::array{"", "A", "B", "AB", "C", "AC", "BC", "ABC", "D", "AD", "BD", "ABD", "CD", "ACD", "BCD", "ABCD"};
 }
