@@ -2,6 +2,7 @@
 #pragma once
 
 #include <canon/core/scope.hpp>
+#include <canon/layers/context.hpp>
 #include <concepts>
 
 namespace canon {
@@ -31,5 +32,19 @@ template <class P>
 concept HasSite = requires(const P& mixer) {
   { mixer.site_width() } -> std::convertible_to<Index>;
 };
+
+namespace detail {
+
+using Activations = Tensor<float>;
+/// A pointer to one instance of a layer's member template.
+template <class Owner, class... Arguments>
+using Method = Activations (Owner::*)(Context<float, Cpu>&, Arguments...) const;
+
+/// False if P declares an operator() in place of its base's, for a pointer to a member of the base cannot hold that.
+/// The library's policies state their return types, so that this compiles none of their bodies.
+template <class P, class Base, class... Arguments>
+concept InheritsCall = std::same_as<P, Base> || requires(Method<Base, Arguments...> call) { call = &P::operator(); };
+
+}  // namespace detail
 
 }  // namespace canon

@@ -11,6 +11,7 @@
 #include <canon/layers/token_mixers/mamba1.hpp>
 #include <canon/layers/token_mixers/mamba2.hpp>
 #include <canon/model/block.hpp>
+#include <canon/model/derived_policies.hpp>
 #include <canon/model/language_model.hpp>
 #include <variant>
 #include <vector>
@@ -60,8 +61,9 @@ concept Describable = std::same_as<P, NoChannelMixer> || requires(const P& polic
 template <class Token, class Channel, class Sites, class Scheme, class Memory>
 BlockSpec describe_block(const BasicBlock<Token, Channel, Sites, Scheme, Memory>& block) {
   constexpr bool no_channel_mixer = std::same_as<Channel, NoChannelMixer>;
-  constexpr bool all_own = Describable<Token> && Describable<Channel> && Describable<Scheme> && Describable<Memory>;
-  static_assert(all_own,
+  constexpr bool all_describable =
+      Describable<Token> && Describable<Channel> && Describable<Scheme> && Describable<Memory>;
+  static_assert(all_describable,
                 "canon: a config can describe only the library's own policies; use save_weights and load_weights");
   BlockSpec spec{mixer_spec(block.token_mixer().describe()), NoChannelMixer::Options{}, block.canon(),
                  block.scheme().describe(), block.memory().describe()};
@@ -86,33 +88,52 @@ inline std::vector<BlockSpec> shortest_cycle(std::vector<BlockSpec> layers) {
 template <class Options, class... Kinds>
 void adopt(Options& options, const std::variant<Kinds...>& spec) {
   if constexpr ((std::same_as<Options, Kinds> || ...)) {
-    if (const auto* own = std::get_if<Options>(&spec)) options = *own;
+    if (const auto* stored = std::get_if<Options>(&spec)) options = *stored;
   }
 }
 template <class PositionOptions>
 void adopt(AttentionOptions<PositionOptions>& options, const TokenMixerSpec& spec) {
-  if (const auto* own = std::get_if<AttentionSpec>(&spec)) {
-    options = own->with_position(PositionOptions{});
-    adopt(options.position, own->position);
+  if (const auto* stored = std::get_if<AttentionSpec>(&spec)) {
+    options = stored->with_position(PositionOptions{});
+    adopt(options.position, stored->position);
   }
 }
 inline void adopt(MlpOptions& options, const ChannelMixerSpec& spec) {
-  if (const auto* own = std::get_if<MlpSpec>(&spec)) options = own->options;
+  if (const auto* stored = std::get_if<MlpSpec>(&spec)) options = stored->options;
 }
 inline void adopt(ExpertsOptions& options, const ChannelMixerSpec& spec) {
-  if (const auto* own = std::get_if<ExpertsSpec>(&spec)) options = own->options;
+  if (const auto* stored = std::get_if<ExpertsSpec>(&spec)) options = stored->options;
 }
 
-}  // namespace detail
-
-/// A model's structure and options, with every default filled in.
+/// The spec of a model in which each derived policy is taken for its base.
 template <class S>
-ModelSpec describe(const LanguageModel<S>& model) {
+ModelSpec nearest_spec(const LanguageModel<S>& model) {
   std::vector<BlockSpec> layers;
   for (Index i = 0; i < model.layers(); ++i) {
     model.visit(i, [&](const auto& block) { layers.push_back(detail::describe_block(block)); });
   }
   return model.options().with_block(detail::shortest_cycle(std::move(layers)));
+}
+
+inline constexpr const char* undescribed_advice =
+    ", so no config describes this model; use save_weights and load_weights";
+
+}  // namespace detail
+
+/// A model's structure and options, with every default filled in. It refuses a policy that derives from one of the
+/// library's and replaces a function of it, unless that policy also declares its own describe().
+template <class S>
+ModelSpec describe(const LanguageModel<S>& model) {
+  for (Index i = 0; i < model.layers(); ++i) {
+    model.visit(i, [&]<class B>(const B& block) {
+      if constexpr (!requires { block.spec(); }) {
+        if (const char* part = detail::changed_part<B>(block))
+          detail::fail("the ", part, " of layer ", i, " replaces a function of the library's",
+                       detail::undescribed_advice);
+      }
+    });
+  }
+  return detail::nearest_spec(model);
 }
 
 /// The options of a static type M, taken from a spec. What M's type fixes is not compared here: loading does that.
@@ -123,12 +144,13 @@ typename M::Options options_for(const ModelSpec& spec) {
   auto options = spec.with_block(typename Blocks::Options{});
   for (Index i = std::min(spec.layers, Blocks::period) - 1; i >= 0; --i) {
     const BlockSpec& block = spec.block[i % std::ssize(spec.block)];
-    Blocks::visit_options(i, options.block, [&](auto& own) {
-      detail::adopt(own.mixer, block.mixer);
-      detail::adopt(own.mlp, block.mlp);
-      detail::adopt(own.memory, block.memory);
-      if constexpr (std::same_as<decltype(own.residual), StreamOptions>) own.residual.streams = block.residual.streams;
-      if constexpr (std::same_as<decltype(own.canon), CanonSettings>) own.canon = block.canon;
+    Blocks::visit_options(i, options.block, [&](auto& target) {
+      detail::adopt(target.mixer, block.mixer);
+      detail::adopt(target.mlp, block.mlp);
+      detail::adopt(target.memory, block.memory);
+      if constexpr (std::same_as<decltype(target.residual), StreamOptions>)
+        target.residual.streams = block.residual.streams;
+      if constexpr (std::same_as<decltype(target.canon), CanonSettings>) target.canon = block.canon;
     });
   }
   return options;

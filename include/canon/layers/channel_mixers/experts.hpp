@@ -65,7 +65,7 @@ class AnyExperts {
 
   const ExpertsSpec& describe() const { return spec_; }
 
-  auto operator()(auto& ctx, auto x, const auto& /*site*/) const { return mix(ctx, x); }
+  auto operator()(auto& ctx, auto x, const auto& /*site*/) const -> decltype(x) { return mix(ctx, x); }
 
  private:
   template <class T, class D>
@@ -131,7 +131,11 @@ template <std::derived_from<detail::AnyMlp> Expert = SwiGlu>
 struct Experts : detail::AnyExperts {
   using Options = ExpertsOptions;
 
-  Experts(const Scope& scope, const Options& options) : AnyExperts(scope, {Expert::form, options}) {}
+  Experts(const Scope& scope, const Options& options) : AnyExperts(scope, {Expert::form, options}) {
+    constexpr bool is_stock =
+        detail::InheritsCall<Expert, detail::AnyMlp, detail::Activations, const detail::EmptySite&>;
+    scope.expect(is_stock, "experts run as one grouped product, so their MLP cannot have an operator() of its own");
+  }
 };
 
 }  // namespace canon

@@ -67,7 +67,9 @@ class AnyMlp {
   Index site_width() const { return (spec_.form.gated ? 2 : 1) * spec_.options.width; }
   const MlpSpec& describe() const { return spec_; }
 
-  auto operator()(auto& ctx, auto x, const auto& site) const { return down_(ctx, spec_.form(ctx, up_(ctx, x), site)); }
+  auto operator()(auto& ctx, auto x, const auto& site) const -> decltype(x) {
+    return down_(ctx, spec_.form(ctx, up_(ctx, x), site));
+  }
 
  private:
   MlpSpec spec_;

@@ -41,8 +41,8 @@ class AnyHyperConnections {
     return {form_.constrained ? ResidualSpec::Kind::Mhc : ResidualSpec::Kind::Hyper, false, streams()};
   }
 
-  auto expand(auto& ctx, auto x) const { return repeated(ctx, x, streams()); }
-  auto collapse(auto& ctx, auto x) const { return mean_of(ctx, x, streams()); }
+  auto expand(auto& ctx, auto x) const -> decltype(x) { return repeated(ctx, x, streams()); }
+  auto collapse(auto& ctx, auto x) const -> decltype(x) { return mean_of(ctx, x, streams()); }
 
   template <class T, class D>
   Tensor<T> operator()(Context<T, D>& ctx, Tensor<T> x, const auto& branch) const {

@@ -37,7 +37,7 @@ class ScaledResidual : public OneStream<Which> {
   ScaledResidual(const Scope& scope, typename OneStream<Which>::Options)
       : scale_(scope.vector("residual.scale", 1, Init::constant(0))) {}
 
-  auto operator()(auto& ctx, auto x, const auto& branch) const {
+  auto operator()(auto& ctx, auto x, const auto& branch) const -> decltype(x) {
     return add(ctx, x, scale_heads(ctx, branch(x), scale_, How));
   }
 
@@ -59,7 +59,9 @@ Index streams_of(const Scheme& scheme) {
 /// x + branch(x)
 struct Residual : detail::OneStream<ResidualSpec::Kind::Plain> {
   Residual(const Scope&, Options) {}
-  auto operator()(auto& ctx, auto x, const auto& branch) const { return detail::add_branch(ctx, x, branch(x)); }
+  auto operator()(auto& ctx, auto x, const auto& branch) const -> decltype(x) {
+    return detail::add_branch(ctx, x, branch(x));
+  }
 };
 
 /// x + σ(g) · branch(x), with a scalar g that starts at 0.
@@ -71,7 +73,7 @@ using ReZero = detail::ScaledResidual<ResidualSpec::Kind::ReZero, op::Factor::Pl
 /// branch(x) alone.
 struct NoResidual : detail::OneStream<ResidualSpec::Kind::None> {
   NoResidual(const Scope&, Options) {}
-  auto operator()(auto&, auto x, const auto& branch) const { return branch(x); }
+  auto operator()(auto&, auto x, const auto& branch) const -> decltype(x) { return branch(x); }
 };
 
 /// Another scheme, with a second norm at the end of the branch.
@@ -89,7 +91,7 @@ class Sandwich : public Scheme {
     return spec;
   }
 
-  auto operator()(auto& ctx, auto x, const auto& branch) const {
+  auto operator()(auto& ctx, auto x, const auto& branch) const -> decltype(x) {
     return Scheme::operator()(ctx, x, [&](auto input) { return norm_(ctx, branch(input)); });
   }
 

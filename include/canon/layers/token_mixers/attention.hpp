@@ -94,7 +94,7 @@ class Attention {
     return resolved;
   }
 
-  auto operator()(auto& ctx, auto x, const auto& site) const {
+  auto operator()(auto& ctx, auto x, const auto& site) const -> decltype(x) {
     const op::Rotation rotation = position_.rotation();
     const op::QkRotation both{rotation, heads_.count, rotation.heads * heads_.kv_count / heads_.count};
     const auto [q, k, v] = split(detail::site_then_rotate(ctx, site, project(ctx, x), both));

@@ -48,7 +48,7 @@ class GatedDeltaNet {
   Index site_width() const { return in_.width(); }
   const Options& describe() const { return options_; }
 
-  auto operator()(auto& ctx, auto x, const auto& site) const {
+  auto operator()(auto& ctx, auto x, const auto& site) const -> decltype(x) {
     const auto [q, k, v] = in_(ctx, x, site);
     const auto [a, b] = gates_(ctx, x).split(heads_.count, heads_.count);
     const auto g = scale_heads(ctx, softplus(ctx, a, step_bias_), a_log_, op::Factor::MinusExp);

@@ -54,7 +54,7 @@ class Gla {
   Index site_width() const { return in_.width(); }
   const Options& describe() const { return options_; }
 
-  auto operator()(auto& ctx, auto x, const auto& site) const {
+  auto operator()(auto& ctx, auto x, const auto& site) const -> decltype(x) {
     const auto [q, k, v] = in_(ctx, x, site);
     // ln σ(z) / 16, as a softplus.
     const auto g =

@@ -48,7 +48,7 @@ class Mamba1 {
   Index site_width() const { return 2 * options_.inner; }
   const Options& describe() const { return options_; }
 
-  auto operator()(auto& ctx, auto input, const auto& site) const {
+  auto operator()(auto& ctx, auto input, const auto& site) const -> decltype(input) {
     const auto [raw, gate] = site(ctx, in_(ctx, input)).split(options_.inner, options_.inner);
     const auto x = conv_(ctx, raw);
     const auto [low_rank_step, b, c] =

@@ -46,7 +46,7 @@ class Mamba2 {
   Index site_width() const { return inner() + conv_width() + options_.heads; }
   const Options& describe() const { return options_; }
 
-  auto operator()(auto& ctx, auto input, const auto& site) const {
+  auto operator()(auto& ctx, auto input, const auto& site) const -> decltype(input) {
     const auto [gate, mixed, raw_step] = site(ctx, in_(ctx, input)).split(inner(), conv_width(), options_.heads);
     const auto [x, b, c] = (conv_ ? conv_(ctx, mixed) : mixed).split(inner(), key_width(), key_width());
     const auto step = softplus(ctx, raw_step, step_bias_, {.low = options_.min_step, .high = options_.max_step});
