@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cctype>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,7 +10,8 @@ namespace canon::detail {
 
 /// Adding, dropping or changing a letter costs 2, and changing its case or swapping it with the next costs 1.
 inline std::size_t edit_distance(std::string_view a, std::string_view b) {
-  const auto lower = [](char letter) { return std::tolower(static_cast<unsigned char>(letter)); };
+  // Not std::tolower, which follows the host's locale.
+  const auto lower = [](char letter) { return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter; };
   std::vector cost(a.size() + 1, std::vector<std::size_t>(b.size() + 1));
   for (std::size_t j = 0; j <= b.size(); ++j) cost[0][j] = 2 * j;
   for (std::size_t i = 1; i <= a.size(); ++i) {
