@@ -176,6 +176,7 @@ TEST_CASE_METHOD(Fixture, "a type that would compute something else is refused")
 
 TEST_CASE_METHOD(Fixture, "added Canon starts at zero and changes nothing") {
   CHECK(difference(opened_as<Block<Canon<At::ABCD>>>({.add_canon = true}).view(), reopened().view()) == 0);
+  CHECK_ERROR("load with {.add_canon = true}", opened_as<Block<Canon<At::ABCD>>>());
   CHECK_ERROR("needs Canon with a residual", opened_as<Block<Canon<At::ABCD, WithoutResidual>>>({.add_canon = true}));
   rewrite([](auto& tensors) { tensors.erase(tensors.begin() + 1); });
   CHECK_ERROR("canonA.weight is missing", opened_as<Block<Canon<At::ABCD>>>({.add_canon = true}));

@@ -68,7 +68,7 @@ TEST_CASE("a setting that cannot be applied is refused by its key") {
   CHECK_ERROR("num_hidden_layers is 1000000000000", config("llama", R"("num_hidden_layers": 1000000000000)"));
   CHECK_ERROR("num_attention_heads is 0", config("llama", R"("num_attention_heads": 0)"));
   CHECK_ERROR("num_key_value_heads is 5", config("llama", R"("num_key_value_heads": 5)"));
-  CHECK_ERROR("hidden_act is \"gelu_new\"", config("llama", R"("hidden_act": "gelu_new")"));
+  CHECK_ERROR("hidden_act is \"laplace\"", config("llama", R"("hidden_act": "laplace")"));
   CHECK_ERROR("rope_scaling.rope_type is \"yarn\"",
               config("llama", R"("rope_scaling": {"rope_type": "yarn", "factor": 2})"));
   CHECK_ERROR("rope_scaling.factor is missing", config("llama", R"("rope_scaling": {"rope_type": "llama3"})"));

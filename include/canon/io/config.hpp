@@ -10,6 +10,48 @@
 
 namespace canon {
 
+namespace detail {
+
+/// Keys that describe a model or its files, but that not every config has. Carried over from another config, they could
+/// contradict the model that is being saved.
+inline constexpr std::array model_keys{"architectures",
+                                       "auto_map",
+                                       "canon_activation",
+                                       "canon_bias",
+                                       "canon_frozen",
+                                       "canon_kernel",
+                                       "canon_residual",
+                                       "canon_set",
+                                       "dtype",
+                                       "expand",
+                                       "mlp_type",
+                                       "num_experts",
+                                       "original_max_position_embeddings",
+                                       "partial_rotary_factor",
+                                       "qk_norm",
+                                       "rope_dim",
+                                       "rope_parameters",
+                                       "rope_version",
+                                       "transformers_weights",
+                                       "unused_conv_bias"};
+
+/// A model's config with the keys of `extra` that it has no say in.
+inline Json with_extra_keys(const Json& config, const Json& extra) {
+  // Transformers takes a missing id to be the family's usual one, and would stop generating at that token.
+  Json merged{{"bos_token_id", nullptr}, {"eos_token_id", nullptr}, {"pad_token_id", nullptr}};
+  if (config["model_type"] == "mixtral") merged["router_aux_loss_coef"] = default_router_coefficient;
+  merged.update(extra);
+  for (const char* key : model_keys) merged.erase(key);
+  const Json padding = merged["pad_token_id"];
+  merged.update(config);
+  if (padding.is_number_integer() && config.contains("pad_token_id") &&
+      padding == config["pad_token_id"].get<Index>() - config["vocab_size"].get<Index>())
+    merged["pad_token_id"] = padding;  // The same token, counted from the end.
+  return merged;
+}
+
+}  // namespace detail
+
 /// A config that has been checked in full. Any setting that changes the mathematics was applied, or else refused.
 struct Config {
   Json json;
@@ -42,13 +84,7 @@ struct Config {
   static Config of(const ModelSpec& given, const Json& extra = Json::object()) {
     require(extra.is_object(), "the extra keys of a config must be a JSON object");
     const ModelSpec spec = describe(DynamicModel(given));
-    const auto with_extra = [&](const Json& own) {
-      Json merged = extra;
-      for (const char* alias : {"rope_parameters", "partial_rotary_factor", "dtype", "architectures", "auto_map"})
-        merged.erase(alias);
-      merged.update(own);
-      return parse(merged);
-    };
+    const auto with_extra = [&](const Json& config) { return parse(detail::with_extra_keys(config, extra)); };
     try {
       Config family = with_extra(
           std::visit([&](const auto& mixer) { return detail::write_family(spec, mixer); }, spec.block[0].mixer));
@@ -79,12 +115,13 @@ struct Config {
 
 namespace detail {
 
-/// The settings of one layer's forward pass, without those that only matter in training.
+/// The settings of one layer's forward pass, without those that have no effect on it.
 inline Json forward_settings(const ModelSpec& spec, Index layer) {
   BlockSpec block = spec.block[layer % std::ssize(spec.block)];
   block.canon.frozen = false;
   if (auto* experts = std::get_if<ExpertsSpec>(&block.mlp))
     experts->options.capacity = experts->options.balance = experts->options.z_loss = 0;
+  if (auto* mamba = std::get_if<Mamba2Options>(&block.mixer)) mamba->conv_bias = mamba->conv && mamba->conv_bias;
   Json settings = FieldWriter::json(block);
   settings.update({{"norm_eps", spec.norm_eps},
                    {"tied", spec.tied},

@@ -158,6 +158,15 @@ class Fields {
     return static_cast<std::size_t>(found - choices.begin());
   }
 
+  /// The value that a table pairs with the key's text.
+  template <class Value, std::size_t Size>
+  Value lookup(const char* key, const std::array<std::pair<const char*, Value>, Size>& table,
+               const char* fallback) const {
+    std::array<const char*, Size> names{};
+    for (std::size_t i = 0; i < Size; ++i) names[i] = table[i].first;
+    return table[choice(key, names, fallback)].second;
+  }
+
   /// Can be infinite only where the fallback is, since that is where infinity means "no limit".
   double real(const char* key, double fallback) const {
     const double value = number_or(key, fallback);

@@ -22,6 +22,9 @@ using TensorShape = std::vector<Index>;
 
 namespace detail {
 
+/// The texts that a safetensors file holds beside its tensors.
+using Metadata = std::map<std::string, std::string>;
+
 inline std::string shape_text(const TensorShape& shape) {
   std::string text;
   for (const Index size : shape) text += detail::join(text.empty() ? "" : ", ", size);
@@ -113,7 +116,11 @@ class Safetensors {
             ": the file has more than ", max_tensors, " tensors");
     const std::string_view data = bytes.substr(8 + length);
     for (const auto& item : header.items()) {
-      if (item.key() != "__metadata__") tensors_.emplace(item.key(), parse(item.key(), item.value(), data));
+      if (item.key() == "__metadata__") {
+        read_metadata(item.value());
+      } else {
+        tensors_.emplace(item.key(), parse(item.key(), item.value(), data));
+      }
     }
     check_coverage(data);
   }
@@ -123,8 +130,16 @@ class Safetensors {
     require(tensors_.contains(name), source_, ": tensor ", detail::excerpt(name, 200), " is missing");
     return tensors_.at(name);
   }
+  /// The texts in the header's `__metadata__`.
+  const std::map<std::string, std::string>& metadata() const { return metadata_; }
 
  private:
+  void read_metadata(const Json& object) {
+    for (const auto& item : object.items()) {
+      if (item.value().is_string()) metadata_.emplace(item.key(), item.value().get<std::string>());
+    }
+  }
+
   FileTensor parse(const std::string& name, const Json& entry, std::string_view data) const {
     FileTensor tensor{detail::join(source_, ": tensor ", detail::excerpt(name, 200)), {}, {}, {}, file_};
     require(entry.is_object(), tensor.label, " is not described by an object");
@@ -175,6 +190,7 @@ class Safetensors {
   std::string source_;
   std::shared_ptr<const detail::MappedFile> file_;
   std::map<std::string, FileTensor> tensors_;
+  detail::Metadata metadata_;
 };
 
 /// A tensor to write. Its bytes are made only when its turn comes, so a model is never held twice.
@@ -205,8 +221,10 @@ struct OutputTensor {
 
 namespace detail {
 
-inline void stage_safetensors(StagedFile& file, std::span<const OutputTensor> tensors) {
-  Json header{{"__metadata__", {{"format", "pt"}}}};
+/// The start of a file whose tensors' bytes follow in their order.
+inline std::string safetensors_header(std::span<const OutputTensor> tensors, const Metadata& metadata = {}) {
+  Json header{{"__metadata__", metadata}};
+  header["__metadata__"]["format"] = "pt";
   require(std::ssize(tensors) <= max_tensors, "a file can have at most ", max_tensors, " tensors, not ",
           tensors.size());
   Index end = 0;
@@ -221,14 +239,21 @@ inline void stage_safetensors(StagedFile& file, std::span<const OutputTensor> te
   std::string text = header.dump();
   text.resize(round_up(std::ssize(text) + 8, 64) - 8, ' ');  // The data then starts on a cache line.
   const std::uint64_t length = text.size();
-  file.write({reinterpret_cast<const char*>(&length), 8});
-  file.write(text);
+  return std::string(reinterpret_cast<const char*>(&length), sizeof length) + text;
+}
+
+inline void write_tensors(StagedFile& file, std::span<const OutputTensor> tensors) {
   for (const OutputTensor& tensor : tensors) {
     const std::string bytes = tensor.bytes();
     require(std::ssize(bytes) == tensor.size_in_bytes(), "tensor ", tensor.name, " has ", bytes.size(),
             " bytes, but its shape takes ", tensor.size_in_bytes());
     file.write(bytes);
   }
+}
+
+inline void stage_safetensors(StagedFile& file, std::span<const OutputTensor> tensors, const Metadata& metadata = {}) {
+  file.write(safetensors_header(tensors, metadata));
+  write_tensors(file, tensors);
   file.flush();
 }
 

@@ -3,6 +3,7 @@
 
 #include <canon/io/safetensors.hpp>
 #include <canon/layers/gradients.hpp>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -17,8 +18,18 @@ struct TensorNames {
   std::vector<std::pair<std::string, std::string>> renames{};
   /// If set, an MLP's gate and up projections are one tensor with this name.
   std::string joined_mlp{};
-  /// Tensors that the family's files hold but never use.
+  /// Tensors that the family's files hold but never use, by their names before renaming.
   std::vector<std::pair<std::string, TensorShape>> unused{};
+  /// If positive, each of the two projections of this many experts is one tensor, whose first dimension they are.
+  Index stacked_experts = 0;
+
+  std::string renamed(std::string name) const {
+    for (const auto& [from, to] : renames) {
+      const std::size_t at = name.find(from);
+      if (at != std::string::npos) name.replace(at, from.size(), to);
+    }
+    return name;
+  }
 };
 
 /// One tensor of a file: `size` rows or channels of a parameter from `first`. An unused one has no parameter.
@@ -29,11 +40,6 @@ struct StoredTensor {
   Index first = 0;
   Index size = 0;
 };
-
-inline void replace_part(std::string& name, const std::string& from, const std::string& to) {
-  const std::size_t at = name.find(from);
-  if (at != std::string::npos) name.replace(at, from.size(), to);
-}
 
 inline TensorShape stored_shape(const ParamEntry& entry, Index size) {
   if (entry.role == Role::Vector) return {size};
@@ -49,22 +55,43 @@ std::vector<T> transposed_copy(const std::vector<T>& values, Index rows, Index c
   return result;
 }
 
+/// The one tensor that holds all of a parameter's slices, if the family joins them.
+inline std::optional<StoredTensor> joined_tensor(const Layout& layout, Param param, const TensorNames& names) {
+  const ParamEntry& entry = layout[param];
+  const auto whole = [&](std::string_view ending, const std::string& new_ending, TensorShape shape) {
+    const std::string& first = entry.slices[0].name;
+    const std::size_t at = first.find(ending);
+    if (at == std::string::npos) return std::optional<StoredTensor>();
+    return std::optional(StoredTensor{.name = names.renamed(std::string(first).replace(at, ending.size(), new_ending)),
+                                      .shape = std::move(shape),
+                                      .param = param,
+                                      .size = entry.length()});
+  };
+  if (!names.joined_mlp.empty())
+    return whole(".mlp.gate_proj.", ".mlp." + names.joined_mlp + ".", stored_shape(entry, entry.length()));
+  if (names.stacked_experts == 0) return std::nullopt;
+  const TensorShape stack{names.stacked_experts, entry.length() / names.stacked_experts, entry.depth};
+  const auto inputs = whole(".experts.0.gate_proj.weight", ".experts.gate_up_proj", stack);
+  return inputs ? inputs : whole(".experts.0.down_proj.weight", ".experts.down_proj", stack);
+}
+
 inline std::vector<StoredTensor> stored_tensors(const Layout& layout, const TensorNames& names = {}) {
   std::vector<StoredTensor> tensors;
   for (Index i = 0; const ParamEntry& entry : layout.params()) {
     const Param param{i++};
-    const bool joined = !names.joined_mlp.empty() && entry.slices[0].name.find(".mlp.gate_proj.") != std::string::npos;
-    for (Slice slice : entry.slices) {
-      if (joined) {
-        detail::replace_part(slice.name, "gate_proj", names.joined_mlp);
-        slice.size = entry.length();
-      }
-      for (const auto& [from, to] : names.renames) detail::replace_part(slice.name, from, to);
-      tensors.push_back({slice.name, detail::stored_shape(entry, slice.size), param, slice.first, slice.size});
-      if (joined) break;
+    if (const auto joined = joined_tensor(layout, param, names)) {
+      tensors.push_back(*joined);
+      continue;
+    }
+    for (const Slice& slice : entry.slices) {
+      tensors.push_back({.name = names.renamed(slice.name),
+                         .shape = stored_shape(entry, slice.size),
+                         .param = param,
+                         .first = slice.first,
+                         .size = slice.size});
     }
   }
-  for (const auto& [name, shape] : names.unused) tensors.push_back({name, shape});
+  for (const auto& [name, shape] : names.unused) tensors.push_back({.name = names.renamed(name), .shape = shape});
   return tensors;
 }
 
@@ -89,10 +116,10 @@ std::vector<Accum<T>> stored_values(const Values<T, Device>& values, const Store
     const Index first = entry.slices[i++].first - stored.first;
     if (!slice || first < 0 || first >= stored.size) continue;
     detail::with_type(slice.type, [&]<class Stored>(Stored) {
-      std::vector<Stored> own(slice.rows * slice.cols);
-      values.device().download(View<Stored>{own.data(), slice.rows, slice.cols}, slice.as<Stored>());
-      if (!entry.is_matrix()) own = detail::transposed_copy(own, slice.rows, slice.cols);
-      std::transform(own.begin(), own.end(), host.begin() + first * entry.depth, detail::convert<Accum<T>, Stored>);
+      std::vector<Stored> copy(slice.rows * slice.cols);
+      values.device().download(View<Stored>{copy.data(), slice.rows, slice.cols}, slice.as<Stored>());
+      if (!entry.is_matrix()) copy = detail::transposed_copy(copy, slice.rows, slice.cols);
+      std::transform(copy.begin(), copy.end(), host.begin() + first * entry.depth, detail::convert<Accum<T>, Stored>);
     });
   }
   return host;

@@ -1,6 +1,7 @@
 // Weights in safetensors files, matched strictly to a model's parameters.
 #pragma once
 
+#include <canon/io/stored_options.hpp>
 #include <canon/io/tensor_names.hpp>
 #include <filesystem>
 #include <map>
@@ -103,16 +104,27 @@ class TensorSet {
 /// Writes the weights of any model, a Stack or one with your own mixer too, under the names of its parameter table.
 template <class T, class Device>
 void save_weights(const std::filesystem::path& file, const Parameters<T, Device>& weights, DType type = dtype_of<T>) {
-  write_safetensors(file, detail::output_tensors(weights, {}, type));
+  detail::StagedFile staged(file);
+  detail::stage_safetensors(staged, detail::output_tensors(weights, {}, type),
+                            detail::stored_options(weights.layout()));
+  staged.commit();
 }
+
+struct LoadWeightsOptions {
+  /// Refuses a file that was saved with other options, such as another number of heads, even if its tensors fit.
+  bool check_options = true;
+};
 
 /// Reads what save_weights wrote. If the file does not fit the model, the weights stay as they were.
 template <class T, class Device>
-void load_weights(const std::filesystem::path& file, Parameters<T, Device>& weights) {
+void load_weights(const std::filesystem::path& file, Parameters<T, Device>& weights,
+                  const LoadWeightsOptions& options = {}) {
+  const Safetensors stored(file);
   detail::TensorSet tensors(file.string());
-  tensors.add(Safetensors(file));
+  tensors.add(stored);
   const std::vector<detail::StoredTensor> wanted = detail::stored_tensors(weights.layout());
   tensors.check(weights.layout(), wanted, false);
+  if (options.check_options) detail::check_stored_options(stored.metadata(), weights.layout(), file.string());
   tensors.replace(weights, wanted);
 }
 

@@ -12,13 +12,14 @@ struct Described {
   TensorNames names;
 };
 
+/// What a family takes when a key is missing.
 struct CommonDefaults {
   Index vocab, width, layers;
   const char* eps_key;
   double eps;
   double init_deviation = 0.02;
   bool tied = false;
-  bool trains_padding = false;
+  bool trains_padding = false;  ///< The embedding of `pad_token_id` gets a gradient like any other.
 };
 
 /// The result has one block, still to be filled in.
@@ -29,10 +30,12 @@ inline ModelSpec read_common(const Fields& config, const CommonDefaults& default
                  .block = {BlockSpec{}},
                  .tied = config.flag("tie_word_embeddings", defaults.tied),
                  .norm_eps = config.real(defaults.eps_key, defaults.eps),
-                 .init_deviation = config.positive("initializer_range", defaults.init_deviation)};
+                 .init_deviation = config.real("initializer_range", defaults.init_deviation)};
   config.expect(spec.norm_eps >= 0 && std::isfinite(spec.norm_eps), defaults.eps_key, "zero or more");
+  config.expect(spec.init_deviation >= 0, "initializer_range", "zero or more");
   if (config.has("pad_token_id") && !defaults.trains_padding) {
-    const Index padding = config.integer("pad_token_id", -1, -max_dimension);
+    const Index given = config.integer("pad_token_id", -1, -max_dimension);
+    const Index padding = given < 0 ? given + spec.vocab : given;  // PyTorch counts a negative one from the end.
     if (padding >= 0 && padding < spec.vocab) spec.padding_token = static_cast<Token>(padding);
   }
   return spec;

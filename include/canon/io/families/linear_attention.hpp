@@ -23,7 +23,8 @@ inline MlpSpec read_linear_attention_mlp(const Fields& config, Index width) {
 }
 
 inline Described read_gla(const Fields& config) {
-  ModelSpec spec = read_common(config, {32000, 2048, 24, "norm_eps", 1e-6});
+  ModelSpec spec =
+      read_common(config, {.vocab = 32000, .width = 2048, .layers = 24, .eps_key = "norm_eps", .eps = 1e-6});
   config.expect(!config.has("feature_map"), "feature_map", "null");
   config.expect(config.flag("elementwise_affine", true), "elementwise_affine", "true");
   GlaOptions gla{.heads = config.size("num_heads", 4),
@@ -52,7 +53,8 @@ inline Described read_gla(const Fields& config) {
 }
 
 inline Described read_gated_delta_net(const Fields& config) {
-  ModelSpec spec = read_common(config, {32000, 2048, 21, "norm_eps", 1e-6});
+  ModelSpec spec =
+      read_common(config, {.vocab = 32000, .width = 2048, .layers = 21, .eps_key = "norm_eps", .eps = 1e-6});
   const GatedDeltaNetOptions gdn{.heads = config.size("num_heads", 6),
                                  .head_dim = config.size("head_dim", 256),
                                  .expand_v = config.size("expand_v", 2, max_repeats),

@@ -16,16 +16,24 @@ inline TensorNames mamba_names() {
 }
 
 inline Described read_mamba2(const Fields& config) {
-  ModelSpec spec = read_common(config, {32768, 4096, 64, "layer_norm_epsilon", 1e-5, 0.1, false, true});
+  ModelSpec spec = read_common(config, {.vocab = 32768,
+                                        .width = 4096,
+                                        .layers = 64,
+                                        .eps_key = "layer_norm_epsilon",
+                                        .eps = 1e-5,
+                                        .init_deviation = 0.1,
+                                        .trains_padding = true});
   expect_silu(config);
+  const bool has_conv = !config.flag("noconv1d", false);
+  const bool stores_conv_bias = config.flag("use_conv_bias", true);
   Mamba2Options mamba{.expand = config.positive("expand", 2),
                       .heads = config.size("num_heads", 128),
                       .head_dim = config.size("head_dim", 64),
                       .state_size = config.size("state_size", 128),
                       .groups = config.size("n_groups", 8),
-                      .conv = !config.flag("noconv1d", false),
+                      .conv = has_conv,
                       .conv_taps = config.size("conv_kernel", 4, max_repeats),
-                      .conv_bias = config.flag("use_conv_bias", true),
+                      .conv_bias = stores_conv_bias || (!has_conv && config.flag("unused_conv_bias", false)),
                       .bias = config.flag("use_bias", false)};
   std::tie(mamba.min_step, mamba.max_step) = config.interval("time_step_limit", {mamba.min_step, mamba.max_step});
   const Index inner = mamba.heads * mamba.head_dim;
@@ -40,15 +48,22 @@ inline Described read_mamba2(const Fields& config) {
   const Index channels = inner + 2 * mamba.groups * mamba.state_size;
   config.expect(channels <= max_dimension, "state_size", "small enough to give at most ", max_dimension, " channels");
   for (Index layer = 0; layer < spec.layers && !mamba.conv; ++layer) {
-    const std::string conv = join("backbone.layers.", layer, ".mixer.conv1d.");
+    const std::string conv = join("model.layers.", layer, ".self_attn.conv1d.");
     names.unused.emplace_back(conv + "weight", TensorShape{channels, 1, mamba.conv_taps});
-    if (mamba.conv_bias) names.unused.emplace_back(conv + "bias", TensorShape{channels});
+    if (stores_conv_bias) names.unused.emplace_back(conv + "bias", TensorShape{channels});
   }
   return {spec, names};
 }
 
 inline Described read_mamba1(const Fields& config) {
-  ModelSpec spec = read_common(config, {50280, 768, 32, "layer_norm_epsilon", 1e-5, 0.1, true, true});
+  ModelSpec spec = read_common(config, {.vocab = 50280,
+                                        .width = 768,
+                                        .layers = 32,
+                                        .eps_key = "layer_norm_epsilon",
+                                        .eps = 1e-5,
+                                        .init_deviation = 0.1,
+                                        .tied = true,
+                                        .trains_padding = true});
   expect_silu(config);
   const double expanded = config.positive("expand", 2) * static_cast<double>(spec.width);
   config.expect(expanded >= 1 && expanded <= max_dimension, "expand", "a ratio that gives 1 to ", max_dimension,
@@ -69,7 +84,7 @@ inline Json write_mamba(const ModelSpec& spec, const auto& mamba, const char* mo
   config.update({{"hidden_act", "silu"},
                  {"state_size", mamba.state_size},
                  {"conv_kernel", mamba.conv_taps},
-                 {"use_conv_bias", mamba.conv_bias},
+                 {"use_conv_bias", mamba.conv && mamba.conv_bias},
                  {"use_bias", mamba.bias}});
   return config;
 }
@@ -84,6 +99,8 @@ inline Json write_family(const ModelSpec& spec, const Mamba2Options& mamba) {
                  {"noconv1d", !mamba.conv},
                  {"time_step_limit", Json::array({json_number(mamba.min_step), json_number(mamba.max_step)})},
                  {"residual_in_fp32", false}});  // The authors' code aborts on its own default for this.
+  // It also refuses a bias with no convolution, so that option, which then has no effect, gets a key of its own.
+  if (!mamba.conv && mamba.conv_bias) config["unused_conv_bias"] = true;
   if (std::holds_alternative<MlpSpec>(spec.block[0].mlp))
     config.update({{"mlp_type", "mlp10"}, {"intermediate_size", mlp_width(spec.block[0])}});
   return config;
@@ -91,11 +108,9 @@ inline Json write_family(const ModelSpec& spec, const Mamba2Options& mamba) {
 
 inline Json write_family(const ModelSpec& spec, const Mamba1Options& mamba) {
   Json config = write_mamba(spec, mamba, "mamba", "MambaForCausalLM");
-  config.update({{"intermediate_size", mamba.inner},
-                 {"time_step_rank", mamba.step_rank},
-                 {"expand", mamba.inner % spec.width == 0
-                                ? Json(mamba.inner / spec.width)
-                                : Json(static_cast<double>(mamba.inner) / static_cast<double>(spec.width))}});
+  config.update({{"intermediate_size", mamba.inner}, {"time_step_rank", mamba.step_rank}});
+  // Transformers takes only a whole number here, and lets intermediate_size overrule it.
+  if (mamba.inner % spec.width == 0) config["expand"] = mamba.inner / spec.width;
   return config;
 }
 
