@@ -16,11 +16,11 @@ canon::ModelSpec preset_spec(const ModelArguments& sizes) {
   return canon::describe(Preset(options));
 }
 
-canon::ModelSpec san_spec(canon::presets::SanSizes own, const ModelArguments& sizes) {
-  canon::require(!sizes.mlp_width || own.mlp_ratio > 0, sizes.name, " has no MLP, so it takes no --mlp-width");
-  own = {sizes.vocab.value_or(own.vocab), sizes.width.value_or(own.width), sizes.layers.value_or(own.layers),
-         sizes.heads.value_or(own.heads), own.mlp_ratio};
-  canon::ModelSpec spec = canon::presets::san(own);
+canon::ModelSpec san_spec(canon::presets::SanSizes preset, const ModelArguments& sizes) {
+  canon::require(!sizes.mlp_width || preset.mlp_ratio > 0, sizes.name, " has no MLP, so it takes no --mlp-width");
+  preset = {sizes.vocab.value_or(preset.vocab), sizes.width.value_or(preset.width),
+            sizes.layers.value_or(preset.layers), sizes.heads.value_or(preset.heads), preset.mlp_ratio};
+  canon::ModelSpec spec = canon::presets::san(preset);
   if (sizes.mlp_width) spec.block[0].mlp = canon::MlpSpec{.options = {.width = *sizes.mlp_width}};
   return spec;
 }
