@@ -2,11 +2,13 @@
 
 import argparse
 import json
+import os
 import pickle
 import re
 import shutil
 import sys
 import tempfile
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +36,16 @@ KEPT_KEYS = (
     *("canon_set", "canon_kernel", "canon_residual", "canon_activation", "canon_bias"),
 )
 
+# The keys that a linear model's config may have for one of the trainer's, in the order in which they count.
+LINEAR_KEYS = {
+    **{old: (new,) for old, new in RENAMED_KEYS.items()},
+    "n_heads": ("num_heads",),
+    "n_kv_heads": ("num_kv_heads",),
+    "norm_eps": ("layer_norm_epsilon", "norm_eps"),
+    "weight_tying": ("tie_word_embeddings",),
+}
+CANON_DEFAULTS = {"canon_set": "", "canon_kernel": 4, "canon_residual": True, "canon_activation": False}
+
 
 class ConversionError(Exception):
     """Bad input, in one line."""
@@ -49,11 +61,22 @@ def read_json(path: Path) -> Config:
     return value
 
 
+def check_whole(path: Path) -> None:
+    """Names the usual results of a download that failed. PyTorch writes a zip archive, whose table comes last."""
+    with path.open("rb") as file:
+        start = file.read(64)
+    if start.startswith(b"version https://git-lfs"):
+        raise ConversionError(f"{path}: this is a Git LFS pointer; fetch the file with `git lfs pull`")
+    if b"PK\x03\x04".startswith(start[:4]) and not zipfile.is_zipfile(path):
+        raise ConversionError(f"{path}: the file is truncated at {path.stat().st_size} bytes; download it again")
+
+
 def read_tensors(path: Path) -> dict[str, torch.Tensor]:
     """Reads tensors alone: a pickle that would run code is refused."""
+    check_whole(path)
     try:
         stored = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-    except (RuntimeError, pickle.UnpicklingError) as error:
+    except (RuntimeError, OSError, EOFError, pickle.UnpicklingError) as error:
         raise ConversionError(f"{path}: not a PyTorch file of plain tensors") from error
     tensors = stored.get("model") if isinstance(stored, dict) else None
     if not isinstance(tensors, dict) or not all(isinstance(value, torch.Tensor) for value in tensors.values()):
@@ -101,20 +124,53 @@ def convert_llama(tensors: dict[str, torch.Tensor], params: Path) -> tuple[dict[
     }
 
 
+def meaning(key: str, value: Any) -> Any:
+    """Only the capitals of canon_set count, in any order."""
+    return set(value) & set("ABCD") if key == "canon_set" and isinstance(value, str) else value
+
+
+def check_agreement(config: Config, config_path: Path, params: Path) -> None:
+    """Refuses a config that differs from the trainer's record of the model in any setting that both have."""
+    model = read_json(params).get("model")
+    if not isinstance(model, dict):
+        raise ConversionError(f"{params}: model is missing, or is not an object")
+    settings = CANON_DEFAULTS | config
+    for key, trained in model.items():
+        name = next((name for name in LINEAR_KEYS.get(key, (key,)) if settings.get(name) is not None), None)
+        if trained is None or name is None or name == "model_type":
+            continue
+        if meaning(key, trained) != meaning(key, settings[name]):
+            raise ConversionError(
+                f"{config_path}: {name} is {json.dumps(settings[name])}, but model.{key} is {json.dumps(trained)} in "
+                f"{params}; give the config of the recipe that trained these weights"
+            )
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def convert(source: Path, destination: Path, config_path: Path | None) -> None:
     if destination.exists():
         raise ConversionError(f"{destination}: already exists")
     weights = source / "consolidated.pth" if source.is_dir() else source
+    params = weights.parent / "params.json"
     tensors = read_tensors(weights)
     if any(name.startswith("trans.") for name in tensors):
         if config_path is None:
             raise ConversionError(f"{weights}: a GLA, GDN or Mamba-2 model needs --config, its *_model_HF.json")
         tensors = {name.removeprefix("trans."): value for name, value in tensors.items()}
         config = read_json(config_path)
+        if params.exists():
+            check_agreement(config, config_path, params)
     elif config_path is not None:
         raise ConversionError(f"{weights}: a Llama takes its config from params.json, not from --config")
     else:
-        tensors, config = convert_llama(tensors, weights.parent / "params.json")
+        tensors, config = convert_llama(tensors, params)
 
     # safetensors refuses tensors that share memory, as a tied head does.
     seen: set[int] = set()
@@ -130,7 +186,10 @@ def convert(source: Path, destination: Path, config_path: Path | None) -> None:
         (staged / "config.json").write_text(json.dumps(config, indent=2) + "\n")
         save_file(tensors, staged / "model.safetensors", metadata={"format": "pt"})
         shutil.copymode(staged / "config.json", staged / "model.safetensors")
+        for path in (*staged.iterdir(), staged):
+            sync(path)
         staged.rename(destination)
+    sync(destination.parent)
 
 
 def main() -> None:

@@ -17,10 +17,18 @@ def program():
 
 
 @pytest.fixture
-def canon_logits(program, tmp_path):
-    def run(model, ids, *flags):
-        save_file({"input_ids": ids}, tmp_path / "in")
+def canon_outputs(program, tmp_path):
+    def run(model, inputs, *flags):
+        save_file(inputs, tmp_path / "in")
         program("canon", "logits", model, "--input", tmp_path / "in", "--output", tmp_path / "out", *flags)
-        return load_file(tmp_path / "out")["logits"]
+        return load_file(tmp_path / "out")
+
+    return run
+
+
+@pytest.fixture
+def canon_logits(canon_outputs):
+    def run(model, ids, *flags):
+        return canon_outputs(model, {"input_ids": ids}, *flags)["logits"]
 
     return run

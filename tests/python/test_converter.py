@@ -91,3 +91,31 @@ def test_damaged_file(tmp_path):
     assert result.stderr.count("\n") == 1
     assert "consolidated.pth: not a PyTorch file" in result.stderr
     assert not (tmp_path / "converted").exists()
+
+
+@pytest.mark.parametrize("share", [0, 0.001, 0.5, 0.99])
+def test_truncated_file(share, tmp_path):
+    path = tmp_path / "consolidated.pth"
+    torch.save({"model": {"norm.weight": torch.ones(10000)}}, path)
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    assert "consolidated.pth: the file is truncated" in convert(tmp_path, tmp_path / "converted").stderr
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({}, None),
+        ({"norm_eps": 1e-6}, "norm_eps is 1e-05, but model.norm_eps is 1e-06"),
+        ({"n_heads": 8}, "num_heads is 2, but model.n_heads is 8"),
+        ({"canon_residual": False}, "canon_residual is true, but model.canon_residual is false"),
+    ],
+)
+def test_config_must_agree_with_params(change, message, tmp_path):
+    torch.save({"model": {"trans.model.norm.weight": torch.ones(16)}}, tmp_path / "consolidated.pth")
+    config = {"model_type": "GLACanon", "hidden_size": 16, "num_heads": 2, "norm_eps": 1e-5, "canon_set": "AbbCD"}
+    params = {"dim": 16, "n_heads": 2, "n_kv_heads": None, "norm_eps": 1e-5, "canon_set": "ACD", "seed": 1}
+    (tmp_path / "recipe.json").write_text(json.dumps(config))
+    (tmp_path / "params.json").write_text(json.dumps({"model": params | change}))
+    result = convert(tmp_path, tmp_path / "converted", "--config", tmp_path / "recipe.json")
+    assert (tmp_path / "converted").exists() == (message is None)
+    assert message in result.stderr if message else result.returncode == 0

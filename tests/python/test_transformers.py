@@ -53,10 +53,12 @@ ATTENTION = {"num_attention_heads": 4, "num_key_value_heads": 2}
     [
         transformers.LlamaConfig(**SMALL, **ATTENTION, hidden_act="gelu"),
         transformers.LlamaConfig(**SMALL, **ATTENTION, hidden_act="relu2"),
+        transformers.LlamaConfig(**SMALL, **ATTENTION, hidden_act="gelu_new"),
+        transformers.LlamaConfig(**SMALL, **ATTENTION, hidden_act="gelu_fast"),
         transformers.MixtralConfig(**SMALL, **ATTENTION, sliding_window=5, num_experts_per_tok=1),
         transformers.MambaConfig(**SMALL, use_bias=True),
     ],
-    ids=["gelu", "squared relu", "windowed mixtral", "mamba with biases"],
+    ids=["gelu", "squared relu", "gelu_new", "gelu_fast", "windowed mixtral", "mamba with biases"],
 )
 def test_random_models(config, canon_logits, tmp_path):
     torch.manual_seed(0)
