@@ -1,4 +1,5 @@
 #include <canon/cpu.hpp>
+#include <set>
 
 #include "reference.hpp"
 
@@ -27,14 +28,17 @@ std::vector<Index> offsets_of(const Safetensors& file, const std::string& prefix
   return offsets;
 }
 
+/// Returns how many results it compared.
 template <class T>
-void check_case(const Safetensors& file, const std::string& prefix, bool residual) {
+int check_case(const Safetensors& file, const std::string& prefix, bool residual) {
   const auto get = [&](const char* field) { return matrix_of<T>(file, prefix + field); };
+  int compared = 0;
   const auto check = [&](const char* field, const Matrix<T>& actual, const Matrix<T>& skip = {}) {
-    Matrix<double> expected = matrix_of<double>(file, prefix + field);
-    if (!expected.view()) return;
-    if (residual && skip.view()) add_scaled(expected.view(), 1, Matrix<double>(skip.view()).view());
     CAPTURE(prefix, field, residual);
+    Matrix<double> expected = matrix_of<double>(file, prefix + field);
+    REQUIRE(static_cast<bool>(expected.view()));
+    ++compared;
+    if (residual && skip.view()) add_scaled(expected.view(), 1, Matrix<double>(skip.view()).view());
     CHECK(difference(actual.view(), expected.view()) <= Tolerance<T>::convolution);
   };
   const Matrix<T> x = get("x");
@@ -45,14 +49,15 @@ void check_case(const Safetensors& file, const std::string& prefix, bool residua
   const std::vector<Index> offsets = offsets_of(file, prefix);
   const Index cols = x.view().cols;
   const Matrix<T> no_history((std::ssize(offsets) - 1) * (taps.view().rows - 1), cols);
-  const Matrix<T> start = get("initial_state").view() ? get("initial_state") : no_history;
+  const bool has_state = file.tensors().contains(prefix + "initial_state");
+  const Matrix<T> start = has_state ? get("initial_state") : no_history;
 
   Matrix<T> y = x;
   Matrix<T> history = start;
   Cpu{}.run(
       op::CanonForward<T>{x.view(), taps.view(), y.view(), history.view(), bias.view(), residual, silu, {offsets}});
   check("y", y, x);
-  check("final_state", history);
+  if (!file.tensors().contains(prefix + "seq_idx")) check("final_state", history);
 
   Matrix<T> dx = x;
   Matrix<T> dtaps(taps.view().rows, cols);
@@ -72,8 +77,18 @@ void check_case(const Safetensors& file, const std::string& prefix, bool residua
                                  dhistory.view()});
   check("grad.x", dx, dy);
   check("grad.weight", transposed(dtaps));
-  check("grad.bias", dbias);
-  check("grad.initial_state", dhistory);
+  if (bias.view()) check("grad.bias", dbias);
+  if (has_state) check("grad.initial_state", dhistory);
+  return compared;
+}
+
+/// The tensors of a case that are not inputs.
+int result_count(const Safetensors& file, const std::string& prefix) {
+  const std::set<std::string> inputs{"x", "dy", "weight", "bias", "silu", "seq_idx", "initial_state"};
+  int count = 0;
+  for (const auto& [name, tensor] : file.tensors())
+    count += name.starts_with(prefix) && !inputs.contains(name.substr(prefix.size())) ? 1 : 0;
+  return count;
 }
 
 }  // namespace
@@ -83,11 +98,13 @@ TEST_CASE("reference: the bare convolution") {
   const Safetensors file(reference_directory() / "ops" / "canon_conv.safetensors");
   int cases = 0;
   for (const auto& [name, tensor] : file.tensors()) {
-    if (!name.ends_with(".dy")) continue;
+    if (!name.ends_with(".silu")) continue;
     ++cases;
+    const std::string prefix = name.substr(0, name.rfind('.') + 1);
+    CAPTURE(prefix);
     for (const bool residual : {false, true}) {
-      check_case<float>(file, name.substr(0, name.size() - 2), residual);
-      check_case<double>(file, name.substr(0, name.size() - 2), residual);
+      CHECK(check_case<float>(file, prefix, residual) == result_count(file, prefix));
+      CHECK(check_case<double>(file, prefix, residual) == result_count(file, prefix));
     }
   }
   CHECK(cases >= 10);
