@@ -2,7 +2,7 @@
 if(TARGET canon_io AND NOT TARGET canon_playground)
   # The tasks, the trainer and the reports, built once with the flags of the project that uses them.
   set(canon_files chart comparison html_report inspection inspection_report ranks read_experiment read_task report
-                  resume_file run summary task_presets variants)
+                  resource_limits resume_file run stored_settings summary task_presets variants)
   list(TRANSFORM canon_files REPLACE .+ "${CANON_KERNEL_SOURCES}/playground/\\0.cpp")
   add_library(canon_playground STATIC EXCLUDE_FROM_ALL ${canon_files})
   add_library(canon::playground ALIAS canon_playground)
@@ -13,6 +13,7 @@ if(TARGET canon_io AND NOT TARGET canon_playground)
   # The subcommands on top of them.
   add_library(canon_playground_command STATIC EXCLUDE_FROM_ALL ${CANON_KERNEL_SOURCES}/command/data.cpp
               ${CANON_KERNEL_SOURCES}/command/flags.cpp ${CANON_KERNEL_SOURCES}/command/inspect.cpp
+              ${CANON_KERNEL_SOURCES}/command/generate.cpp ${CANON_KERNEL_SOURCES}/command/output_guard.cpp
               ${CANON_KERNEL_SOURCES}/command/train.cpp)
   set_target_properties(canon_playground_command PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   set_source_files_properties(${CANON_KERNEL_SOURCES}/command/flags.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

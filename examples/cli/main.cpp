@@ -2,6 +2,7 @@
 #include <iostream>
 
 #include "command/flags.hpp"
+#include "command/output_guard.hpp"
 #include "commands.hpp"
 
 namespace {
@@ -28,7 +29,10 @@ void add_logits(CLI::App& app, cli::LogitsArguments& arguments) {
       ->check(CLI::IsMember({"f32", "f64", "bf16", "f16"}));
   command.add_option("--device", arguments.device, "Where to compute (cpu)")->check(CLI::IsMember({"cpu", "cuda"}));
   add_size(command, "--threads", arguments.threads, "Threads (1)");
-  command.callback([&] { cli::logits(arguments); });
+  command.callback([&] {
+    canon::detail::command::check_output_file(arguments.output, {arguments.input, arguments.directory});
+    cli::logits(arguments);
+  });
 }
 
 void add_info(CLI::App& app, cli::InfoArguments& arguments) {

@@ -5,6 +5,7 @@
 #include <canon/canon.hpp>
 #include <canon/core/timing.hpp>
 #include <canon/io.hpp>
+#include <canon/playground/resource_limits.hpp>
 #include <filesystem>
 #include <vector>
 
@@ -29,6 +30,11 @@ class Timer {
       : arguments_(arguments), device_(device), model_(open_model(arguments.model).spec) {
     require(arguments.batch * arguments.tokens <= max_dimension, "--batch times --tokens is ",
             arguments.batch * arguments.tokens, ", but must be at most ", max_dimension);
+    if (std::same_as<Device, Cpu> && (wants("train") || !has_stored_weights())) {
+      detail::MemoryLimit::of(1).check(arguments.model.name, model_.layout().parameter_count(),
+                                       wants("train") ? detail::training_bytes_per_parameter : detail::bytes_of<T>,
+                                       wants("train") ? "train" : "hold");
+    }
     Random random;
     std::vector<Token> sequence(arguments.tokens + 1);
     for (Index i = 0; i < arguments.batch; ++i) {
@@ -52,10 +58,13 @@ class Timer {
   }
 
   /// A directory that has only a config gets random weights, as a bare config does.
-  Parameters<T, Device> weights(const LoadOptions& options) const {
+  bool has_stored_weights() const {
     const std::filesystem::path path = arguments_.model.name;
-    if (detail::is_file(path / detail::weights_file) || detail::is_file(path / detail::index_file))
-      return Checkpoint(path).load<T>(device_, model_, options);
+    return detail::is_file(path / detail::weights_file) || detail::is_file(path / detail::index_file);
+  }
+
+  Parameters<T, Device> weights(const LoadOptions& options) const {
+    if (has_stored_weights()) return Checkpoint(arguments_.model.name).load<T>(device_, model_, options);
     return {device_, model_.layout()};
   }
 

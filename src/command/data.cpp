@@ -1,14 +1,28 @@
 // The subcommands that need no model: tasks, data and grammar.
-#include <canon/io/corpus_file.hpp>
 #include <canon/io/grammar_file.hpp>
+#include <canon/io/token_ids.hpp>
 #include <canon/playground/readers.hpp>
 #include <canon/playground/report.hpp>
 #include <canon/tasks/parser.hpp>
+#include <cstdio>
 #include <iostream>
 
 #include "subcommands.hpp"
 
 namespace canon::detail::command {
+namespace {
+
+void print_parse(const tasks::Grammar& rules, const std::string& line, const std::string& source) {
+  const std::vector<Token> tokens = parse_ids(line, source);
+  for (const Token token : tokens) {
+    require(token >= 1 && token <= rules.terminals(), source, " has ", token, ", but the terminals are 1 to ",
+            rules.terminals());
+  }
+  const tasks::Parse parse = tasks::parse(rules, tokens);
+  std::cout << R"({"valid": )" << Json(parse.valid) << R"(, "next": )" << Json(parse.next) << "}\n" << std::flush;
+}
+
+}  // namespace
 
 int list_tasks() {
   playground::Table table{{"task", "kind", "steps", "settings, as changes to those of the kind"}};
@@ -45,17 +59,16 @@ int grammar(const GrammarArguments& arguments) {
     return 0;
   }
   const tasks::Grammar rules = arguments.file ? read_grammar(*arguments.file) : tasks::Grammar::standard();
-  std::string line;
-  for (Index number = 1; std::getline(std::cin, line) && std::cout; ++number) {
-    const std::string source = join("line ", number, " of the input");
-    const std::vector<Token> tokens = parse_ids(line, source);
-    for (const Token token : tokens) {
-      require(token >= 1 && token <= rules.terminals(), source, " has ", token, ", but the terminals are 1 to ",
-              rules.terminals());
+  Index number = 0;
+  for (std::string text; std::getline(std::cin, text) && std::cout;) {
+    text.erase(text.find_last_not_of('\r') + 1);
+    // Any carriage returns that are left end lines by themselves.
+    for (std::size_t start = 0, end = 0; start <= text.size(); start = end + 1) {
+      end = std::min(text.find('\r', start), text.size());
+      print_parse(rules, text.substr(start, end - start), join("line ", ++number, " of the input"));
     }
-    const tasks::Parse parse = tasks::parse(rules, tokens);
-    std::cout << R"({"valid": )" << Json(parse.valid) << R"(, "next": )" << Json(parse.next) << "}\n" << std::flush;
   }
+  require(std::ferror(stdin) == 0, "cannot read standard input");
   return 0;
 }
 

@@ -1,10 +1,16 @@
 #include "flags.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <canon/io/spelling.hpp>
 #include <canon/playground/command.hpp>
+#include <canon/version.hpp>
 #include <iostream>
 #include <new>
+
+#include "number_flags.hpp"
 
 namespace canon::detail::command {
 namespace {
@@ -13,6 +19,20 @@ int report(const CLI::App& app, std::string message, int status) {
   std::replace_if(message.begin(), message.end(), [](unsigned char letter) { return letter < ' '; }, ' ');
   std::cerr << join(app.get_name(), ": ", message, "\n");
   return status;
+}
+
+int flushed(const CLI::App& app, int status) {
+  return std::cout.flush() ? status : report(app, "cannot write to standard output", 1);
+}
+
+/// A file that is opened takes the lowest free number, and would get all that is printed to a closed stream. What fills
+/// the gap is opened the wrong way round, so using the stream still fails.
+void occupy_closed_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) != -1) continue;
+    require(open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY) == stream,
+            "a standard stream is closed, and /dev/null cannot take its place");
+  }
 }
 
 void add_seed(CLI::App& command, Index& seed) {
@@ -32,11 +52,12 @@ void add_output(CLI::App& command, std::string& output, double& checkpoint_secon
       ->check(CLI::Range(0.0, 1e9).description(""));
 }
 
-void add_numbers(CLI::App& command, Numbers& numbers, std::initializer_list<std::pair<std::string, const char*>> keys) {
+void add_numbers(CLI::App& command, Numbers& numbers, const char* type,
+                 std::initializer_list<std::pair<std::string, const char*>> keys) {
   for (const auto& [key, help] : keys) {
     std::string flag = "--" + key;
     std::ranges::replace(flag, '_', '-');
-    command.add_option(flag, numbers[key], help)->type_name("N");
+    command.add_option(flag, numbers[key], help)->type_name(type);
   }
 }
 
@@ -47,21 +68,22 @@ CLI::App* add_train(CLI::App& app, TrainArguments& arguments) {
   command.add_option("--task", arguments.task, "A task's name; the subcommand `tasks` lists them")->required();
   command.add_option("--settings", arguments.settings, "Changes to the task's settings, as JSON");
   command.add_option("--file", arguments.file, "The data of the tasks text and tokens");
-  add_numbers(command, arguments.sizes,
+  add_numbers(command, arguments.sizes, "INT",
               {{"width", "The model's width"},
                {"layers", "Its depth"},
                {"heads", "Its heads"},
                {"mlp_width", "Its hidden MLP channels"}});
   command.add_option("--variant", arguments.variant,
                      R"(Other changes to the model, as JSON: {"canon": {"sites": "AC"}})");
-  add_numbers(command, arguments.schedule,
+  add_numbers(command, arguments.schedule, "INT",
               {{"steps", "Steps"},
                {"batch", "Windows in a pass, for each rank"},
                {"accumulate", "Passes in a step"},
                {"context", "Tokens in a window"},
                {"warmup", "Steps of warm-up"},
-               {"inspections", "Times to record what `inspect` measures, after step 0 (none)"},
-               {"z_loss", "The weight of the z-loss (0)"},
+               {"inspections", "Times to record what `inspect` measures, after step 0 (none)"}});
+  add_numbers(command, arguments.schedule, "FLOAT",
+              {{"z_loss", "The weight of the z-loss (0)"},
                {"adamw_rate", "With Muon, the peak rate of all that is not a block's matrix"}});
   command.add_option("--optimizer", arguments.optimizer, "adamw, or muon, whose rate --rate then is (adamw)");
   command.add_option("--decay", arguments.decay, "The schedule after the warm-up: cosine, linear or wsd");
@@ -92,7 +114,11 @@ CLI::App* add_generate(CLI::App& app, GenerateArguments& arguments) {
   command.add_option("--tokens", arguments.tokens, R"(Token ids, as in "0 5 2")")->excludes(text);
   add_size(command, "--count", arguments.count, "The most tokens to add (200)");
   command.add_option("--temperature", arguments.temperature, "Zero takes the likeliest token (0)");
-  command.add_option("--stop", arguments.stop, "A token id that ends the output");
+  command
+      .add_option("--stop", arguments.stop,
+                  R"(Ids that end the output, as in "2 7", beside the checkpoint's eos_token_id. -1 ignores those)")
+      ->allow_extra_args(false)
+      ->type_name("IDS");
   add_seed(command, arguments.seed);
   add_machine(command, arguments.machine);
   return &command;
@@ -161,22 +187,26 @@ int parse_and_run(CLI::App& app, int argc, char** argv, const Program& program) 
   add_data(app, drawing)->callback([&] { status = data(drawing); });
   add_grammar(app, parsing)->callback([&] { status = grammar(parsing); });
   app.require_subcommand(0, 1);
+  app.set_version_flag("--version",
+                       join("canon ", CANON_VERSION_MAJOR, ".", CANON_VERSION_MINOR, ".", CANON_VERSION_PATCH));
+  read_numbers_plainly(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ExtrasError& error) {
     return report(app, error.what() + suggest(app), 2);
   } catch (const CLI::ParseError& error) {
-    return error.get_exit_code() == 0 ? app.exit(error) : report(app, error.what(), 2);
+    return error.get_exit_code() == 0 ? flushed(app, app.exit(error)) : report(app, error.what(), 2);
   }
   if (app.get_subcommands().empty())
     return report(app, "a subcommand is required; `" + app.get_name() + " --help` lists them", 2);
-  return std::cout.flush() ? status : report(app, "cannot write to standard output", 1);
+  return flushed(app, status);
 }
 
 }  // namespace
 
 int run(CLI::App& app, int argc, char** argv, const Program& program) {
   try {
+    occupy_closed_streams();
     return parse_and_run(app, argc, argv, program);
   } catch (const std::bad_alloc&) {
     return report(app, "out of memory", 1);

@@ -3,8 +3,10 @@
 #include <canon/playground/readers.hpp>
 #include <canon/playground/resume_file.hpp>
 #include <canon/playground/run.hpp>
+#include <canon/playground/stored_settings.hpp>
 #include <iostream>
 
+#include "output_guard.hpp"
 #include "subcommands.hpp"
 
 namespace canon::detail::command {
@@ -21,7 +23,9 @@ Record record_in(const std::filesystem::path& directory) {
   const std::filesystem::path path = directory / resume_file_name;
   if (!is_file(path)) return {};
   const RunState state = ResumeFile(path).state();
-  return {Json::parse(state.settings), state.step, playground::parse_inspections(state.metrics, path.string())};
+  return {.settings = completed_settings(Json::parse(state.settings), directory),
+          .step = state.step,
+          .inspections = playground::parse_inspections(state.metrics, path.string())};
 }
 
 /// Leaves what does not depend on the data.
@@ -50,6 +54,12 @@ int inspect(const InspectArguments& arguments, const Program& program) {
   Record record = record_in(arguments.directory);
   const Fields run(record.settings, arguments.directory + ": ");
   const TaskSetup setup = task_for(arguments, run);
+  const bool writes_page = !arguments.json || !arguments.output.empty();
+  const fs::path page =
+      arguments.output.empty() ? fs::path(arguments.directory) / "inspection.html" : fs::path(arguments.output);
+  std::vector<fs::path> inputs = setup.files;
+  inputs.emplace_back(arguments.directory);
+  if (writes_page) check_output_file(page, inputs);
   require(setup.task->vocab() <= learner->vocab(), "the task has a vocabulary of ", setup.task->vocab(), ", but ",
           arguments.directory, " has only ", learner->vocab());
   const Index context = arguments.context > 0 ? arguments.context
@@ -69,10 +79,7 @@ int inspect(const InspectArguments& arguments, const Program& program) {
                                   run.has("task") ? join(", at step ", record.step) : "", ". Layers count from 0.");
   if (run.has("task") && record.inspections.size() == 1)
     introduction += " Train with --inspections 4 to see the ranks change.";
-  if (!arguments.json || !arguments.output.empty()) {
-    const std::filesystem::path page = arguments.output.empty()
-                                           ? std::filesystem::path(arguments.directory) / "inspection.html"
-                                           : std::filesystem::path(arguments.output);
+  if (writes_page) {
     replace_file(page, playground::inspection_html(arguments.directory, introduction, record.inspections));
     if (!arguments.json)
       std::cout << introduction << '\n'

@@ -56,7 +56,7 @@ struct GenerateArguments {
   Index count = 200;
   double temperature = 0;
   Index seed = 0;
-  Index stop = -1;
+  std::vector<std::string> stop;  ///< Each is a list of ids, or -1.
   MachineArguments machine;
 };
 

@@ -1,14 +1,12 @@
-// The subcommands that run models: train, compare and generate.
-#include <sched.h>
-
-#include <canon/io/corpus_file.hpp>
-#include <canon/model/generate.hpp>
+// The subcommands train and compare.
+#include <atomic>
 #include <canon/playground/comparison.hpp>
 #include <canon/playground/readers.hpp>
 #include <canon/playground/report.hpp>
+#include <canon/playground/resource_limits.hpp>
 #include <csignal>
-#include <thread>
 
+#include "output_guard.hpp"
 #include "progress.hpp"
 #include "subcommands.hpp"
 
@@ -35,24 +33,29 @@ int stopped(const Ranks& ranks, const fs::path& directory) {
   return 128 + (stop_signal != 0 ? stop_signal.load() : SIGTERM);
 }
 
-/// The cores that this process may use, and no more than its share of the machine's.
-Index own_cores(const Ranks& ranks) {
-  Index cores = std::thread::hardware_concurrency() / ranks.local_count();
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = std::min<Index>(cores, CPU_COUNT(&allowed));
-#endif
-  return cores;
+/// Refuses a variant that cannot be trained in the memory that this process may use.
+void check_memory(const Experiment& experiment, const Machine& machine, const Ranks& ranks) {
+  if (machine.cuda != nullptr) return;
+  const MemoryLimit memory = MemoryLimit::of(ranks.local_count());
+  for (const Variant& variant : experiment.variants)
+    memory.check(variant.name, variant.size.parameters, training_bytes_per_parameter, "train");
 }
 
-/// Refuses a model whose weights, gradients and moments alone would not fit, before the system kills the process.
-void check_memory(const Experiment& experiment, const Machine& machine) {
-  const Index memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  for (const Variant& variant : experiment.variants) {
-    const Index needed = variant.size.parameters * 4 * bytes_of<float>;
-    require(machine.cuda != nullptr || memory <= 0 || needed <= memory, variant.name, " has ", variant.size.parameters,
-            " parameters, which take ", needed >> 20, " MiB to train, but this machine has ", memory >> 20);
-  }
+/// As many runs as fill this process's cores, if its memory holds them.
+Index default_jobs(const Experiment& experiment, const Machine& machine, const Ranks& ranks) {
+  if (machine.cuda != nullptr) return 1;
+  Index jobs = usable_cores(ranks.local_count()) / machine.threads;
+  const Index parameters_that_fit = MemoryLimit::of(ranks.local_count()).bytes / training_bytes_per_parameter;
+  for (const Variant& variant : experiment.variants)
+    jobs = std::min(jobs, parameters_that_fit / variant.size.parameters);
+  return std::max<Index>(jobs, 1);
+}
+
+void check_reports(const fs::path& directory, const fs::path& experiment_file, const Experiment& experiment) {
+  std::vector<fs::path> inputs = experiment.task_files;
+  inputs.push_back(experiment_file);
+  for (const char* name : {report_page_name, runs_csv_name, verdicts_csv_name, inspections_csv_name})
+    check_output_file(directory / name, inputs);
 }
 
 Json with_numbers(const std::string& text, const char* flag, const Numbers& numbers) {
@@ -106,10 +109,11 @@ int train(const TrainArguments& arguments, const Program& program) {
   const Ranks ranks = Ranks::launched();
   machine.card = ranks.local_rank();
   const Experiment experiment = experiment_for(arguments, program, ranks);
-  check_memory(experiment, machine);
+  check_memory(experiment, machine, ranks);
   const Run run{&experiment, experiment.variants.data(), experiment.rates[experiment.rates.size() / 2], arguments.seed};
   const fs::path directory =
       arguments.output.empty() ? join("runs/", arguments.model, "-", arguments.task) : arguments.output;
+  if (ranks.leads()) check_run_directory(directory);
   const Index steps = experiment.training.steps;
   handle_signals();
   History history;
@@ -145,11 +149,11 @@ int compare(const CompareArguments& arguments, const Program& program) {
   machine.card = ranks.local_rank();
   Experiment experiment = read_experiment(arguments.file, program.models);
   if (arguments.noise_floor && !experiment.repeated) experiment.repeated = 0;
-  check_memory(experiment, machine);
+  check_memory(experiment, machine, ranks);
   const fs::path directory =
       arguments.output.empty() ? "runs" / fs::path(arguments.file).stem() : fs::path(arguments.output);
-  const Index fitting = machine.cuda != nullptr ? 1 : std::max<Index>(own_cores(ranks) / machine.threads, 1);
-  const Index jobs = arguments.jobs > 0 ? arguments.jobs : fitting;
+  if (ranks.leads()) check_reports(directory, arguments.file, experiment);
+  const Index jobs = arguments.jobs > 0 ? arguments.jobs : default_jobs(experiment, machine, ranks);
   Comparison comparison(experiment, directory, {machine, ranks, jobs, arguments.checkpoint_seconds});
   const Comparison::Estimate estimate = comparison.estimate();
   if (ranks.leads()) {
@@ -171,30 +175,8 @@ int compare(const CompareArguments& arguments, const Program& program) {
   ranks.finish();
   if (!summary) return arguments.estimate ? 0 : stopped(ranks, directory);
   if (ranks.leads())
-    std::cout << text_report(*summary) << "\nSee " << (directory / "report.html").string()
+    std::cout << text_report(*summary) << "\nSee " << (directory / report_page_name).string()
               << " and the CSV files beside it\n";
-  return 0;
-}
-
-int generate(const GenerateArguments& arguments, const Program& program) {
-  const Machine machine = machine_for(arguments.machine, program);
-  std::vector<Token> prompt = parse_ids(arguments.tokens.value_or(""), "--tokens");
-  for (const char byte : arguments.prompt.value_or("")) prompt.push_back(static_cast<unsigned char>(byte));
-  require(!prompt.empty(), "there is nothing to continue: give --prompt or --tokens");
-  const std::unique_ptr<Learner> learner =
-      open_learner(arguments.directory, machine, std::ssize(prompt) + arguments.count);
-  require(!arguments.prompt || learner->vocab() == 256, "--prompt is for models of bytes, but ", arguments.directory,
-          " has a vocabulary of ", learner->vocab(), "; give --tokens");
-  require(arguments.stop >= -1 && arguments.stop < learner->vocab(), "--stop ", arguments.stop,
-          " is outside the vocabulary of ", learner->vocab());
-  Random random(static_cast<std::uint64_t>(arguments.seed));
-  Token token = 0;
-  for (Index i = 0; i < arguments.count && (i == 0 || token != arguments.stop) && std::cout; ++i) {
-    token = sample(i == 0 ? learner->prompt(prompt) : learner->append(token), arguments.temperature, random);
-    std::cout << (arguments.prompt ? std::string(1, static_cast<char>(token)) : join(i > 0 ? " " : "", token))
-              << std::flush;
-  }
-  std::cout << '\n';
   return 0;
 }
 

@@ -51,10 +51,10 @@ void write_reports(const Summary& summary, const fs::path& directory) {
     detail::remove_staged(directory / name);
     detail::replace_file(directory / name, text);
   };
-  write("runs.csv", runs_csv(summary));
-  write("verdicts.csv", verdicts_csv(summary));
-  if (!summary.inspected.empty()) write("inspections.csv", inspections_csv(summary));
-  write("report.html", html_report(summary));
+  write(runs_csv_name, runs_csv(summary));
+  write(verdicts_csv_name, verdicts_csv(summary));
+  if (!summary.inspected.empty()) write(inspections_csv_name, inspections_csv(summary));
+  write(report_page_name, html_report(summary));
 }
 
 }  // namespace
@@ -132,7 +132,15 @@ void Comparison::run_own_jobs(const Watch& watch) {
   };
   report();
   std::vector<std::future<void>> workers(std::min(options_.jobs, std::ssize(own)));
-  for (std::future<void>& worker : workers) worker = std::async(std::launch::async, work);
+  for (Index started = 0; started < std::ssize(workers); ++started) {
+    try {
+      workers[started] = std::async(std::launch::async, work);
+    } catch (const std::system_error& error) {
+      going = false;  // Those that have started save their runs, and are waited for.
+      fail("cannot start a thread for job ", started + 1, " of ", workers.size(), ": ", error.code().message(),
+           "; give a lower --jobs");
+    }
+  }
   for (std::future<void>& worker : workers) {
     while (worker.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) report();
     worker.get();

@@ -36,6 +36,16 @@ constexpr std::array<Shown, 16> shown_measures{{
 /// The values of several seeds, by part and then by place on the axis.
 using Samples = std::map<std::string, std::map<Index, std::vector<double>>>;
 
+/// A curve has NaN both where a value went wrong and where there is none. This tells them apart.
+bool has_place(const Inspection& inspection, std::string_view measure, const std::string& part, Index at) {
+  if (measure == "cross_entropy_gain") return at > 0;
+  if (measure != "gate" && measure != "gate_zeros") return true;
+  // The share of zeros is a number in every layer that has gates, whatever their values.
+  const auto zeros = inspection.measures.find("gate_zeros");
+  if (zeros == inspection.measures.end() || !zeros->second.contains(part)) return false;
+  return at < std::ssize(zeros->second.at(part)) && !std::isnan(zeros->second.at(part)[at]);
+}
+
 void add_samples(Samples& samples, const Shown& shown, const Inspections& steps) {
   const bool by_step = shown.axis == "step";
   for (const auto& [step, inspection] : steps) {
@@ -43,10 +53,15 @@ void add_samples(Samples& samples, const Shown& shown, const Inspections& steps)
     if (found == inspection.measures.end() || (!by_step && step != steps.rbegin()->first)) continue;
     for (const auto& [part, curve] : found->second) {
       for (Index i = 0; i < std::ssize(curve); ++i) {
-        if (std::isfinite(curve[i])) samples[part][by_step ? step : i].push_back(curve[i]);
+        if (has_place(inspection, shown.measure, part, i)) samples[part][by_step ? step : i].push_back(curve[i]);
       }
     }
   }
+}
+
+std::string cell_for(double value, Shown::Scale scale) {
+  if (std::isnan(value)) return "NaN";
+  return scale == Shown::Scale::Percent ? format_score(value, tasks::Unit::Share) : format_figure(value);
 }
 
 /// A row for each part. Empty if the model lacks the measure.
@@ -62,11 +77,8 @@ Table table_of(const Shown& shown, const Inspections& steps) {
   for (const Index at : places) table[0].push_back(detail::join(at));
   for (const auto& [part, values] : samples) {
     table.push_back({part});
-    for (const Index at : places) {
-      table.back().push_back(!values.contains(at)                   ? "-"
-                             : shown.scale == Shown::Scale::Percent ? format_score(values.at(at)[0], tasks::Unit::Share)
-                                                                    : format_figure(values.at(at)[0]));
-    }
+    for (const Index at : places)
+      table.back().push_back(values.contains(at) ? cell_for(values.at(at)[0], shown.scale) : "-");
   }
   return table;
 }
@@ -76,6 +88,7 @@ std::string measure_charts(const Shown& shown, const std::vector<Inspected>& mod
   const bool alone = models.size() == 1;
   std::vector<std::string> names;
   std::map<std::string, detail::Chart> charts;
+  std::string warnings;
   for (const Inspected& model : models) {
     Samples samples;
     for (const Inspected::Seed& run : model.seeds) {
@@ -86,6 +99,12 @@ std::string measure_charts(const Shown& shown, const std::vector<Inspected>& mod
       if (alone) names.push_back(part);
       detail::Series series{names.back(), names.size() - 1};
       for (const auto& [at, by_seed] : values) series.points.emplace_back(at, mean(by_seed));
+      const auto broken = std::ranges::find_if(series.points, [](auto point) { return !std::isfinite(point.second); });
+      if (broken != series.points.end()) {
+        warnings +=
+            tag("li", join(model.name, ", ", part, ": values that are not finite are not drawn. The first is at ",
+                           shown.axis, " ", static_cast<Index>(broken->first), "."));
+      }
       charts[alone ? "" : part].series.push_back(series);
     }
   }
@@ -98,7 +117,8 @@ std::string measure_charts(const Shown& shown, const std::vector<Inspected>& mod
     chart.discrete = true;
     list.push_back(chart);
   }
-  return list.empty() ? "" : detail::charts_html(names, list);
+  if (!warnings.empty()) warnings = "<ul class=\"warnings\">" + warnings + "</ul>\n";
+  return list.empty() ? "" : detail::charts_html(names, list) + warnings;
 }
 
 }  // namespace

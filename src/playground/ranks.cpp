@@ -12,13 +12,24 @@
 namespace canon::detail::playground {
 namespace {
 
-/// Open MPI's mpirun sets the first, and MPICH's and Slurm's srun one of the others.
-bool has_launcher() {
-  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
-    if (const char* size = std::getenv(name)) return std::string_view(size) != "1";
+/// What a launcher has told this process.
+struct Launch {
+  const char* variable = nullptr;  ///< The one that says so. Null without a launcher.
+  Index fewest_processes = 1;
+
+  /// Open MPI's mpirun sets the first variable. MPICH's, Intel's, MVAPICH's and Slurm's srun set one of the others.
+  static Launch find() {
+    for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE"}) {
+      const char* size = std::getenv(name);
+      if (size == nullptr) continue;
+      if (std::string_view(size) == "1") return {};
+      return {.variable = name, .fewest_processes = std::strtol(size, nullptr, 10)};
+    }
+    const char* rank = std::getenv("PMIX_RANK");
+    if (rank == nullptr) return {};
+    return {.variable = "PMIX_RANK", .fewest_processes = std::strtol(rank, nullptr, 10) + 1};
   }
-  return std::getenv("PMIX_RANK") != nullptr;
-}
+};
 
 }  // namespace
 
@@ -43,12 +54,19 @@ void sum_all(std::span<T> values, MPI_Datatype type) {
 
 Ranks Ranks::launched() {
   Ranks ranks;
-  if (!has_launcher()) return ranks;
+  const Launch launch = Launch::find();
+  if (launch.variable == nullptr) return ranks;
   int provided = 0;
   require(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided) == MPI_SUCCESS, "MPI cannot start");
   ranks.started_ = true;
   MPI_Comm_rank(MPI_COMM_WORLD, &ranks.rank_);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks.count_);
+  if (ranks.count_ < launch.fewest_processes) {  // MPI takes a launcher that it does not know for none at all.
+    ranks.finish();
+    fail(launch.variable, " says that a launcher started ", launch.fewest_processes,
+         " or more processes, but MPI finds ", ranks.count_,
+         "; use the launcher of the MPI that this program was built with");
+  }
   MPI_Comm local{};
   MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &local);
   MPI_Comm_rank(local, &ranks.local_rank_);
@@ -96,7 +114,7 @@ void Ranks::broadcast(std::string& bytes, Index from) const {
 #else
 
 Ranks Ranks::launched() {
-  require(!has_launcher(), "this program was started by an MPI launcher, but was built without MPI");
+  require(Launch::find().variable == nullptr, "this program was started by an MPI launcher, but was built without MPI");
   return {};
 }
 void Ranks::finish() const {}

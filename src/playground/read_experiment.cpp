@@ -22,7 +22,6 @@ const Json& list_of(const Fields& file, const char* key, const char* items) {
   return file.json()[key];
 }
 
-/// These keys join the description only where they are used.
 void read_extras(const Fields& fields, Training& training, Json& description) {
   if (training.decay == LearningRate::Decay::Wsd) {
     description["decay_steps"] = training.decay_steps =
@@ -31,27 +30,25 @@ void read_extras(const Fields& fields, Training& training, Json& description) {
   fields.expect(!fields.has("decay_steps") || description.contains("decay_steps"), "decay_steps",
                 "left out, unless decay is wsd");
   training.decays_matrices_only = fields.choice("decayed", std::array{"all", "matrices"}, "all") == 1;
-  if (training.decays_matrices_only) description["decayed"] = "matrices";
-  training.z_loss = fields.real("z_loss", 0);
+  description["decayed"] = training.decays_matrices_only ? "matrices" : "all";
+  description["z_loss"] = training.z_loss = fields.real("z_loss", 0);
   fields.expect(training.z_loss >= 0 && training.z_loss < 1e30, "z_loss", "zero or more");
-  if (training.z_loss > 0) description["z_loss"] = training.z_loss;
-  training.table_rate = fields.real("table_rate", AdamWOptions{}.table_rate);
+  description["table_rate"] = training.table_rate = fields.real("table_rate", training.table_rate);
   fields.expect(training.table_rate >= 0 && training.table_rate < 1e30, "table_rate", "zero or more");
-  if (training.table_rate != AdamWOptions{}.table_rate) description["table_rate"] = training.table_rate;
-  training.inspections = fields.integer("inspections", 0, 0, 1000);
-  if (training.inspections > 0) description["inspections"] = training.inspections;
+  description["inspections"] = training.inspections = fields.integer("inspections", 0, 0, 1000);
+  description["inspection_size"] = training.inspection_size = fields.size("inspection_size", training.inspection_size);
 }
 
-void read_muon(const Fields& fields, const TaskPreset& preset, Training& training, Json& description) {
-  if (fields.choice("optimizer", std::array{"adamw", "muon"}, "adamw") == 0) {
+void read_optimizer(const Fields& fields, Training& training, Json& description) {
+  constexpr std::array optimizers{"adamw", "muon"};
+  description["optimizer"] = optimizers[fields.choice("optimizer", optimizers, optimizers[0])];
+  if (description["optimizer"] == "adamw") {
     for (const char* key : {"adamw_rate", "muon_momentum", "muon_weight_decay", "muon_scale"})
       fields.expect(!fields.has(key), key, "left out, unless optimizer is muon");
     return;
   }
   MuonOptions& muon = training.muon.emplace();
-  description["optimizer"] = "muon";
-  description["adamw_rate"] = training.adamw_rate =
-      fields.positive("adamw_rate", preset.rates[preset.rates.size() / 2]);
+  description["adamw_rate"] = training.adamw_rate = fields.positive("adamw_rate", training.adamw_rate);
   description["muon_momentum"] = muon.momentum = fields.real("muon_momentum", muon.momentum);
   fields.expect(muon.momentum >= 0 && muon.momentum < 1, "muon_momentum", "at least 0 and below 1");
   description["muon_weight_decay"] = muon.weight_decay = fields.real("muon_weight_decay", muon.weight_decay);
@@ -62,20 +59,10 @@ void read_muon(const Fields& fields, const TaskPreset& preset, Training& trainin
   description["muon_scale"] = scales[scale];
 }
 
-void read_training(const Fields& file, const detail::TaskSetup& setup, Index processes, Experiment& experiment) {
-  const Json given = object_or_empty(file, "training");
-  Json merged = changed(Json::parse(setup.preset->training), given);
-  const bool is_constant = merged.value("floor", Json()) == 1;  // Which would undo any decay.
-  if (is_constant && given.contains("decay") && !given.contains("floor")) merged.erase("floor");
-  if (merged.value("clip", Json()) == detail::special_number("Infinity")) merged["clip"] = 0;  // PyTorch's "none".
-  const Fields fields(merged, "training.");
-  fields.allow_only(
-      {"steps",           "batch",      "accumulate",    "context",           "warmup",     "decay",     "floor",
-       "beta1",           "beta2",      "eps",           "weight_decay",      "clip",       "log_every", "evaluations",
-       "validation_size", "test_size",  "recompute",     "decay_steps",       "decayed",    "z_loss",    "inspections",
-       "optimizer",       "adamw_rate", "muon_momentum", "muon_weight_decay", "muon_scale", "table_rate"});
-  Training& training = experiment.training;
-  Json description;
+/// Reads all but the sizes of a step and the length of the run, which `training` must have already. Returns the
+/// description of both, without the windows in a step.
+Json read_training_keys(const Fields& fields, Training& training) {
+  Json description{{"context", training.context}, {"steps", training.steps}, {"warmup", training.warmup}};
   const auto whole = [&](const char* key, Index& value, Index fallback, Index lowest, Index highest) {
     description[key] = value = fields.integer(key, fallback, lowest, highest);
   };
@@ -83,20 +70,6 @@ void read_training(const Fields& file, const detail::TaskSetup& setup, Index pro
     description[key] = value = fields.real(key, value);
     fields.expect(value >= 0 && value < limit, key, range);
   };
-  whole("context", training.context, 0, 2, 1 << 20);
-  setup.task->check_context(training.context);
-  training.batch = fields.size("batch", training.batch, max_dimension / training.context);
-  training.accumulate = fields.size("accumulate", training.accumulate, 4096);
-  const Index windows = training.batch * training.accumulate * processes;
-  fields.expect(windows <= max_dimension, "batch", "smaller: a step can have at most ", max_dimension, " windows");
-  description["batch × accumulate × ranks"] = windows;
-  whole("steps", training.steps, setup.windows ? (setup.windows(training.context) - 1) / windows + 1 : 0, 1,
-        most_steps);
-  if (given.contains("warmup")) {
-    whole("warmup", training.warmup, 0, 0, training.steps);
-  } else {  // A preset's warm-up shrinks to suit a shorter run.
-    description["warmup"] = training.warmup = std::min(fields.integer("warmup", 0, 0), training.steps / 10);
-  }
   whole("log_every", training.log_every, std::max<Index>(training.steps / 200, 1), 1, most_steps);
   whole("evaluations", training.evaluations, training.evaluations, 1, 10'000);
   whole("validation_size", training.validation_size, training.validation_size, 1, max_dimension);
@@ -113,8 +86,38 @@ void read_training(const Fields& file, const detail::TaskSetup& setup, Index pro
   description["eps"] = training.eps = fields.positive("eps", training.eps);
   training.recompute = fields.flag("recompute", false);
   read_extras(fields, training, description);
-  read_muon(fields, *setup.preset, training, description);
-  experiment.training_description = description.dump();
+  read_optimizer(fields, training, description);
+  return description;
+}
+
+void read_training(const Fields& file, const detail::TaskSetup& setup, Index processes, Experiment& experiment) {
+  const Json given = object_or_empty(file, "training");
+  Json merged = changed(Json::parse(setup.preset->training), given);
+  const bool is_constant = merged.value("floor", Json()) == 1;  // Which would undo any decay.
+  if (is_constant && given.contains("decay") && !given.contains("floor")) merged.erase("floor");
+  if (merged.value("clip", Json()) == detail::special_number("Infinity")) merged["clip"] = 0;  // PyTorch's "none".
+  const Fields fields(merged, "training.");
+  fields.allow_only({"steps",        "batch",      "accumulate",     "context",       "warmup",
+                     "decay",        "floor",      "beta1",          "beta2",         "eps",
+                     "weight_decay", "clip",       "log_every",      "evaluations",   "validation_size",
+                     "test_size",    "recompute",  "decay_steps",    "decayed",       "z_loss",
+                     "inspections",  "optimizer",  "adamw_rate",     "muon_momentum", "muon_weight_decay",
+                     "muon_scale",   "table_rate", "inspection_size"});
+  Training& training = experiment.training;
+  training.context = fields.integer("context", 0, 2, 1 << 20);
+  setup.task->check_context(training.context);
+  training.batch = fields.size("batch", training.batch, max_dimension / training.context);
+  training.accumulate = fields.size("accumulate", training.accumulate, 4096);
+  const Index windows = training.batch * training.accumulate * processes;
+  fields.expect(windows <= max_dimension, "batch", "smaller: a step can have at most ", max_dimension, " windows");
+  training.steps =
+      fields.size("steps", setup.windows ? (setup.windows(training.context) - 1) / windows + 1 : 0, most_steps);
+  // A preset's warm-up shrinks to suit a shorter run.
+  training.warmup = given.contains("warmup") ? fields.integer("warmup", 0, 0, training.steps)
+                                             : std::min(fields.integer("warmup", 0, 0), training.steps / 10);
+  training.adamw_rate = setup.preset->rates[setup.preset->rates.size() / 2];
+  experiment.training_description =
+      changed(read_training_keys(fields, training), {{windows_per_step_key, windows}}).dump();
 }
 
 std::vector<double> read_rates(const Fields& file, const TaskPreset& preset, const Training& training) {
@@ -196,6 +199,7 @@ Experiment read(const Json& json, const ExperimentSource& source) {
 
   Experiment experiment;
   experiment.task = setup.task;
+  experiment.task_files = setup.files;
   experiment.task_name = setup.preset->name;
   experiment.task_description = setup.description.dump();
   experiment.title = file.text("title", experiment.task_name);
@@ -224,3 +228,8 @@ Experiment read_experiment(const std::filesystem::path& file, const Models* mode
 }
 
 }  // namespace canon::detail::playground
+
+canon::Json canon::detail::completed_training(const Fields& description) {
+  playground::Training training{.steps = description.size("steps", 0, playground::most_steps)};
+  return changed(playground::read_training_keys(description, training), description.json());
+}

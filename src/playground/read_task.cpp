@@ -60,8 +60,9 @@ tasks::Grammar grammar_for(const Fields& settings, const fs::path& directory, Ta
   settings.expect(given != "", "grammar", "the path of the authors' file for this preset, from PhysicsLM4");
   settings.expect(given.is_null() || given.is_string() || given.is_object(), "grammar",
                   "a file's path, or settings to draw one with");
+  if (given.is_string()) setup.files.push_back(directory / given.get<std::string>());
   tasks::Grammar grammar = given.is_null()         ? tasks::Grammar::standard()
-                           : given.is_string()     ? read_grammar(directory / given.get<std::string>())
+                           : given.is_string()     ? read_grammar(setup.files.back())
                            : given.contains("all") ? parse_grammar(given, settings.prefix() + "grammar")
                                                    : draw_grammar(given, settings.prefix() + "grammar.");
   setup.description["grammar"] = grammar.levels();
@@ -108,7 +109,8 @@ void read_copy(const Fields& settings, const fs::path& /*directory*/, TaskSetup&
 void read_file(const Fields& settings, const fs::path& directory, TaskSetup& setup) {
   settings.expect(!settings.text("file", "").empty(), "file", "the path of the data");
   const fs::path path = directory / settings.text("file", "");
-  constexpr std::array formats{"bytes", "decimal", "u16", "u32"};
+  setup.files.push_back(path);
+  constexpr std::array formats{"bytes", "decimal", "u16", "u32", "i64"};
   tasks::CorpusOptions corpus =
       read_corpus(path, static_cast<CorpusFormat>(settings.choice("format", formats, "bytes")));
   const Index vocab = settings.size_or("vocab", corpus.vocab);
@@ -135,6 +137,7 @@ void read_mixture(const Fields& settings, const fs::path& directory, TaskSetup& 
                  "label", "1 to 80 letters, digits, -, _ and #, other than all");
     const TaskSetup part = read_task(given, directory);
     setup.description["parts"][parts.size()] = changed(part.description, {{"weight", weight}, {"label", label}});
+    setup.files.insert(setup.files.end(), part.files.begin(), part.files.end());
     parts.push_back({label, part.task, weight});
   }
   setup.task = std::make_shared<tasks::Mixture>(parts);
@@ -165,6 +168,16 @@ TaskSetup read_task(const Fields& given, const fs::path& directory) {
   TaskSetup setup{&preset, nullptr, changed(settings, {{"name", preset.kind}})};
   readers.at(preset.kind)(Fields(settings, given.prefix()), directory, setup);
   return setup;
+}
+
+Json completed_task(const Fields& description) {
+  const TaskPreset& kind = find_preset(description.text("name", ""), description.prefix());
+  Json completed = changed(Json::parse(kind.settings), description.json());
+  if (description.has("parts")) {
+    for (std::size_t i = 0; const Fields& part : description.objects("parts"))
+      completed["parts"][i++] = completed_task(part);
+  }
+  return completed;
 }
 
 Json task_settings(const Fields& description, const std::string& file) {

@@ -15,26 +15,6 @@ std::string bytes_in(std::span<const T> values) {
   return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
 }
 
-void check_same(const Json& stored, const Json& wanted, const std::string& key, const fs::path& directory) {
-  if (stored == wanted) return;
-  if (stored.is_object() && wanted.is_object()) {
-    const auto check = [&](const std::string& name) {
-      check_same(stored.value(name, Json()), wanted.value(name, Json()), key.empty() ? name : join(key, ".", name),
-                 directory);
-    };
-    for (const char* decisive : {"task", "name", "type"}) check(decisive);
-    for (const Json* side : {&wanted, &stored}) {
-      for (const auto& item : side->items()) check(item.key());
-    }
-    return;
-  }
-  const bool alike = stored.is_array() && wanted.is_array() && stored.size() == wanted.size();
-  for (std::size_t i = 0; alike && i < stored.size() && stored[i].is_structured(); ++i)
-    check_same(stored[i], wanted[i], join(key, "[", i, "]"), directory);
-  fail(directory.string(), ": the run here has ", excerpt(key, 200), " = ", shown(stored), ", not ", shown(wanted),
-       "; use its settings to resume it, or another --output");
-}
-
 playground::History::Values read_values(const Fields& scores) {
   playground::History::Values values;
   for (const auto& item : scores.json().items())
@@ -68,8 +48,7 @@ RunState RunState::parse(std::string_view text, const std::string& source) {
           fields.text("metrics", "")};
 }
 
-ResumeFile::ResumeFile(const fs::path& path)
-    : path_(path), file_(path), state_(RunState::parse(file_["run"].bytes, path.string())) {
+ResumeFile::ResumeFile(const fs::path& path) : file_(path), state_(RunState::parse(file_["run"].bytes, path.string())) {
   std::uint64_t sum = 0;
   for (const auto& [name, tensor] : file_.tensors()) sum += name == "checksum" ? 0 : checksum_of(name, tensor.bytes);
   require(file_["checksum"].bytes == bytes_in<std::uint64_t>({&sum, 1}), path.string(),
@@ -94,10 +73,6 @@ void ResumeFile::write(const fs::path& path, const RunState& state,
   outputs.push_back({"run", "U8", {std::ssize(text)}, [&] { return summed("run", text); }});
   outputs.push_back({"checksum", "U8", {sizeof sum}, [&] { return bytes_in<std::uint64_t>({&sum, 1}); }});
   write_safetensors(path, outputs);
-}
-
-void ResumeFile::check_settings(const std::string& settings) const {
-  check_same(Json::parse(state_.settings), Json::parse(settings), "", path_.parent_path());
 }
 
 std::string_view ResumeFile::bytes_for(const playground::StateTensor& tensor) const {

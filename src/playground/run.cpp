@@ -1,8 +1,10 @@
+#include <canon/io/checkpoint.hpp>
 #include <canon/playground/directory_lock.hpp>
 #include <canon/playground/history.hpp>
 #include <canon/playground/inspection.hpp>
 #include <canon/playground/resume_file.hpp>
 #include <canon/playground/run.hpp>
+#include <canon/playground/stored_settings.hpp>
 #include <chrono>
 #include <optional>
 
@@ -14,11 +16,8 @@ using Clock = std::chrono::steady_clock;
 using detail::ResumeFile;
 using tasks::Split;
 
-constexpr const char* metrics_name = "metrics.jsonl";
-constexpr const char* model_name = "model";
-constexpr Index most_inspected_windows = 256;
-
-/// All that decides a run's result, to rounding.
+/// All that decides a run's result, to rounding. A new key at this level must be left out at its default, as `nudged`
+/// is.
 std::string settings_of(const Run& run, const Machine& machine) {
   Json settings{{"task", Json::parse(run.experiment->task_description)},
                 {"model", Json::parse(run.variant->description)},
@@ -35,14 +34,18 @@ std::optional<ResumeFile> open_run(const fs::path& directory, const std::string&
   std::error_code ignored;
   if (fs::exists(directory / detail::resume_file_name, ignored)) {
     ResumeFile file(directory / detail::resume_file_name);
-    file.check_settings(settings);
+    check_same_settings(Json::parse(file.state().settings), Json::parse(settings), directory);
     return file;
   }
-  for (const char* name : {metrics_name, model_name}) {
+  for (const char* name : {metrics_file_name, model_folder_name}) {
     require(!fs::exists(directory / name, ignored), (directory / name).string(),
             ": a new run would replace this, and there is no ", detail::resume_file_name, " to resume from");
   }
   return {};
+}
+
+void restore_weights(Learner& learner, const ResumeFile& file) {
+  for (const StateTensor& tensor : learner.state(false)) ResumeFile::restore(tensor, file.bytes_for(tensor));
 }
 
 class Runner {
@@ -70,8 +73,9 @@ class Runner {
  private:
   const Ranks& ranks() const { return options_.ranks; }
 
-  void make_learner() {
+  void make_learner(bool draws_weights) {
     LearnerOptions options = run_.learner_options();
+    options.draws_weights = draws_weights;
     if (ranks().count() > 1) options.trainer.peers = &ranks();
     learner_ = playground::make_learner(run_.variant->description, options_.machine, options);
   }
@@ -88,7 +92,7 @@ class Runner {
     ranks().broadcast(stored);
     if (!stored.empty()) state_ = detail::RunState::parse(stored, directory_.string());
     require(state_.over || state_.step < training_.steps, directory_.string(), ": the run is past its last step");
-    if (!state_.over) make_learner();
+    if (!state_.over) make_learner(stored.empty());
     if (stored.empty()) {
       if (run_.nudged) nudge();
       evaluate(Split::Validation, {});
@@ -103,6 +107,17 @@ class Runner {
       learner_->set_steps(state_.step);
     }
     if (ranks().leads()) open_metrics();
+    if (file && state_.over) replace_missing_model(*file);
+  }
+
+  /// A finished run's weights are in its resume file too. Weights that are in model/ stay, whoever wrote them.
+  void replace_missing_model(const ResumeFile& file) {
+    const fs::path folder = directory_ / model_folder_name;
+    if (is_present(folder / weights_file) || is_present(folder / index_file)) return;
+    if (History::parse(state_.metrics, directory_.string()).status != History::Status::Finished) return;
+    make_learner(false);
+    restore_weights(*learner_, file);
+    learner_->save(folder);
   }
 
   void nudge() {
@@ -118,11 +133,12 @@ class Runner {
 
   /// Lines from after the checkpoint are dropped, since their steps will be taken again.
   void open_metrics() {
-    for (const fs::path& file : {directory_ / detail::resume_file_name, directory_ / metrics_name,
-                                 directory_ / model_name / "model", directory_ / model_name / "config.json"})
+    for (const fs::path& file :
+         {directory_ / detail::resume_file_name, directory_ / metrics_file_name,
+          directory_ / model_folder_name / "model", directory_ / model_folder_name / "config.json"})
       detail::remove_staged(file);
-    detail::replace_file(directory_ / metrics_name, state_.metrics);
-    metrics_.emplace(directory_ / metrics_name, O_WRONLY | O_APPEND);
+    detail::replace_file(directory_ / metrics_file_name, state_.metrics);
+    metrics_.emplace(directory_ / metrics_file_name, O_WRONLY | O_APPEND);
   }
 
   /// Stops only if all ranks stop at the same step.
@@ -171,7 +187,7 @@ class Runner {
 
   void log_inspection(const detail::UpdateMeter* meter) {
     Inspection inspection = Inspection::of(*learner_, *task_, run_.stream(Split::Validation),
-                                           std::min(training_.validation_size, most_inspected_windows));
+                                           std::min(training_.validation_size, training_.inspection_size));
     if (meter != nullptr) inspection.measures["update"]["all"] = meter->relative_change();
     log({{"inspection", inspection.measures}});
   }
@@ -183,7 +199,7 @@ class Runner {
     const double last = history.validation[state_.step]["loss"];
     if (!(last <= 2 * history.validation[0]["loss"]))
       return diverge("the validation loss is more than twice that of the untrained model");
-    learner_->save(directory_ / model_name);
+    learner_->save(directory_ / model_folder_name);
     evaluate(Split::Test, {{"status", "finished"}});
   }
 
@@ -207,7 +223,7 @@ class Runner {
     line["step"] = state_.step;
     const std::string text = line.dump() + '\n';
     state_.metrics += text;
-    if (metrics_) detail::write_all(*metrics_, text, directory_ / metrics_name);
+    if (metrics_) detail::write_all(*metrics_, text, directory_ / metrics_file_name);
   }
 
   void save() {
@@ -261,9 +277,9 @@ std::unique_ptr<Learner> open_learner(const fs::path& directory, const Machine& 
   const ResumeFile file(path);
   std::unique_ptr<Learner> learner = detail::with_prefix(path.string() + ": ", [&] {
     return make_learner(Json::parse(file.state().settings).value("model", Json()).dump(), machine,
-                        {.capacity = capacity});
+                        {.capacity = capacity, .draws_weights = false});
   });
-  for (const StateTensor& tensor : learner->state(false)) ResumeFile::restore(tensor, file.bytes_for(tensor));
+  restore_weights(*learner, file);
   return learner;
 }
 

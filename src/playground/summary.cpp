@@ -17,6 +17,10 @@ class Blank : public tasks::Predictor {
   }
   std::span<const float> prompt(std::span<const Token> /*tokens*/) override { return logits_; }
   std::span<const float> append(Token /*token*/) override { return logits_; }
+  std::vector<tasks::Prediction> predict_targets(std::span<const Token> tokens,
+                                                 std::span<const std::uint8_t> /*mask*/) override {
+    return std::vector(tokens.size(), tasks::Prediction{.loss = std::log(logits_.size()), .likeliest = 0});
+  }
   Index parameters(Index /*unused_tokens*/) const override { return 1; }
 
  private:
@@ -61,22 +65,40 @@ Setting setting_of(const Summary& summary, double rate, std::span<const History>
 /// A rate at which every seed diverged is the last resort, even if the others do worse than chance.
 std::size_t best_of(const std::vector<Setting>& settings, bool more_is_better) {
   const auto merit = [&](const Setting& setting) {
-    return std::tuple(setting.diverged < std::ssize(setting.runs), mean(setting.validation) * (more_is_better ? 1 : -1),
+    return std::tuple(!setting.all_diverged(), mean(setting.validation) * (more_is_better ? 1 : -1),
                       -setting.validation_loss);
   };
   return static_cast<std::size_t>(std::ranges::max_element(settings, {}, merit) - settings.begin());
 }
 
+/// Whether a run that diverged beat its rival's, which chance does to a model that is barely trained.
+bool gains_by_diverging(const Setting& setting, const Setting& rival, bool more_is_better) {
+  for (std::size_t seed = 0; seed < setting.runs.size(); ++seed) {
+    const double lead = (setting.test[seed] - rival.test[seed]) * (more_is_better ? 1 : -1);
+    if (setting.runs[seed].status == History::Status::Diverged && lead > 0) return true;
+  }
+  return false;
+}
+
+Verdict verdict_on(const Setting& variant, const Setting& baseline, const Interval& interval, bool more_is_better) {
+  const Verdict verdict = verdict_of(interval, more_is_better);
+  const bool is_unearned = (verdict == Verdict::Better && gains_by_diverging(variant, baseline, more_is_better)) ||
+                           (verdict == Verdict::Worse && gains_by_diverging(baseline, variant, more_is_better));
+  return variant.all_diverged() || baseline.all_diverged() || is_unearned ? Verdict::None : verdict;
+}
+
 Difference difference_of(const Summary& summary, Experiment::Pair pair) {
-  std::vector<double> by_seed = summary.variants[pair.variant].chosen().test;
+  const Setting& variant = summary.variants[pair.variant].chosen();
+  const Setting& baseline = summary.variants[pair.baseline].chosen();
+  std::vector<double> by_seed = variant.test;
   double resolution = 0;
   for (std::size_t seed = 0; seed < by_seed.size(); ++seed) {
-    by_seed[seed] -= summary.variants[pair.baseline].chosen().test[seed];
+    by_seed[seed] -= baseline.test[seed];
     const Index cases = summary.chance.test[seed].at(summary.experiment->metric).count;
     if (summary.metric.unit == tasks::Unit::Share) resolution = std::max(resolution, 1 / static_cast<double>(cases));
   }
   const Interval interval = interval_of(by_seed, resolution);
-  return {pair, by_seed, interval, verdict_of(interval, summary.metric.unit != tasks::Unit::Nats)};
+  return {pair, by_seed, interval, verdict_on(variant, baseline, interval, summary.metric.unit != tasks::Unit::Nats)};
 }
 
 /// Whether any variant has gone a tenth of the way from chance to a perfect score.
@@ -101,10 +123,14 @@ std::vector<std::string> warnings_of(const Summary& summary) {
   if (experiment.rates.size() == 1)
     warnings.emplace_back("There is one learning rate, which may suit some variants more.");
   for (const Difference& difference : summary.differences) {
-    if (summary.noise.empty() || difference.verdict == Verdict::Undecided) continue;
-    if (std::abs(difference.interval.mean) > summary.noise_floor()) continue;
-    warnings.push_back(join("The difference of ", experiment.variants[difference.pair.variant].name, " from ",
-                            experiment.variants[difference.pair.baseline].name, " is within the noise floor."));
+    const std::string subject = join("The difference of ", experiment.variants[difference.pair.variant].name, " from ",
+                                     experiment.variants[difference.pair.baseline].name);
+    if (difference.verdict == Verdict::None) {
+      warnings.push_back(subject + " rests on runs that diverged, so it gets no verdict.");
+    } else if (difference.verdict != Verdict::Undecided && !summary.noise.empty() &&
+               std::abs(difference.interval.mean) <= summary.noise_floor()) {
+      warnings.push_back(subject + " is within the noise floor.");
+    }
   }
   for (const std::string_view edge : {"lowest", "highest"}) {
     std::string names;

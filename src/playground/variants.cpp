@@ -101,6 +101,18 @@ Sizes read_sizes(const Fields& fields, Sizes sizes) {
   return sizes;
 }
 
+Json describe_added(const std::string& type, Sizes sizes) {
+  FieldWriter description{{{"added_type", type}, {"vocab", sizes.vocab}}};
+  for_sizes(description, sizes);
+  return description.object;
+}
+
+Sizes sizes_of_added(const Fields& description) {
+  return read_sizes(description, {.vocab = description.size("vocab", 0)});
+}
+
+Config config_of(const Json& description) { return Config::parse({{"model_type", "canon"}, {"model", description}}); }
+
 Cpu cpu_of(const playground::Machine& machine) {
   return Cpu({.threads = machine.threads, .bf16_products = machine.type == DType::BF16});
 }
@@ -122,10 +134,9 @@ Variant build_variant(const Fields& given, Sizes sizes, Index context, const Mod
   if (const Models::Build* build = find_added(models, preset)) {
     refuse_parts("the program fixes the blocks of an added type");
     given.expect(!given.has("blocks"), "blocks", "left out: the program fixes the blocks of an added type");
-    FieldWriter description{{{"added_type", preset}, {"vocab", sizes.vocab}}};
-    for_sizes(description, sizes);
     const Models::Built built = with_prefix(name + ": ", [&] { return (*build)(sizes); });
-    return {name, description.object.dump(), preset, ModelSize::of(built.model.layout(), sizes.layers, context)};
+    return {name, describe_added(preset, sizes).dump(), preset,
+            ModelSize::of(built.model.layout(), sizes.layers, context)};
   }
 
   std::vector<BlockSpec> blocks;
@@ -173,6 +184,13 @@ void check_model_keys(const Fields& model) {
   model.allow_only({"width", "layers", "heads", "mlp_width", "tied", "norm_eps", "init_deviation",
                     "zero_centered_norms", "scale_output_init", "scale_embedding"});
   read_sizes(model, {});
+}
+
+Json completed_model(const Fields& description) {
+  if (description.has("added_type"))
+    return describe_added(description.text("added_type", ""), sizes_of_added(description));
+  ModelSpec spec = with_prefix(description.prefix(), [&] { return config_of(description.json()).spec; });
+  return FieldWriter::json(spec);
 }
 
 std::size_t find_variant(const std::vector<Variant>& variants, const std::string& name, const std::string& label) {
@@ -241,17 +259,15 @@ std::unique_ptr<Learner> make_learner(const std::string& description, const Mach
                                       const LearnerOptions& options) {
   const Json json = detail::parse_json(description, "model");
   const detail::Fields fields(json, "model.");
-  if (!fields.has("added_type"))
-    return detail::learner_for(Config::parse({{"model_type", "canon"}, {"model", json}}), machine, options);
+  if (!fields.has("added_type")) return detail::learner_for(detail::config_of(json), machine, options);
   const std::string name = fields.text("added_type", "");
   const Models::Build* build = detail::find_added(machine.models, name);
   require(build != nullptr, "the block type ", name, " is not in this program; use the one that added it");
   require(machine.cuda == nullptr, "the block type ", name, " was added for the CPU, and cannot run on CUDA");
-  const Models::Built built = (*build)(detail::read_sizes(fields, {.vocab = fields.size("vocab", 0)}));
+  const Models::Built built = (*build)(detail::sizes_of_added(fields));
   return std::make_unique<DeviceLearner<float, Cpu>>(
-      built.owner, built.model,
-      Parameters<float>(detail::cpu_of(machine), built.model.layout(), {.seed = options.seed}), options,
-      [](const std::filesystem::path& directory, const Parameters<float>& weights) {
+      built.owner, built.model, Parameters<float>(detail::cpu_of(machine), built.model.layout(), options.new_weights()),
+      options, [](const std::filesystem::path& directory, const Parameters<float>& weights) {
         detail::create_folder(directory);
         save_weights(directory / detail::weights_file, weights);
       });

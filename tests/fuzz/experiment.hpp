@@ -42,9 +42,14 @@ struct Experiment : Target {
         with_task(
             Json::parse(R"({"name":"mixture","parts":[{"name":"copy-small","weight":2},{"name":"lano-small"}]})")),
         with_task({{"name", "text"}, {"file", "data"}, {"held_out", 0.3}}, {{"context", 3}}) + ids};
-    for (const char* format : {"decimal", "u16"}) {
+    std::string bare;
+    for (const char letter : ids) bare += {static_cast<char>(letter % 16), '\0'};
+    const std::string header =
+        "{'descr': '<u2', 'fortran_order': False, 'shape': (" + std::to_string(ids.size()) + ",)}";
+    const std::string npy = std::string("\x93NUMPY\1\0", 8) + static_cast<char>(header.size()) + '\0' + header + bare;
+    for (const auto& [format, data] : {std::pair{"decimal", ids}, {"u16", '\n' + bare}, {"u16", '\n' + npy}}) {
       const Json task{{"name", "tokens"}, {"file", "data"}, {"held_out", 0.3}, {"format", format}, {"vocab", 65536}};
-      seeds.push_back(with_task(task, {{"context", 3}}) + ids);
+      seeds.push_back(with_task(task, {{"context", 3}}) + data);
     }
     for (const canon::detail::playground::TaskPreset& preset : canon::detail::playground::task_presets()) {
       if (!preset.name.ends_with("-small")) continue;

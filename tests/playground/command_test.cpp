@@ -5,17 +5,12 @@
 #include <canon/playground/inspection.hpp>
 #include <iostream>
 
+#include "small_run.hpp"
+
 using namespace canon;
 using detail::join;
 
 namespace {
-
-/// A run that takes a second or less.
-std::string training(const fs::path& output, const std::string& flags = "--batch 2 --steps 400") {
-  return join(quote(CANON_COMMAND), " train llama-canon --task depo-small --width 8 --layers 1 --mlp-width 8",
-              R"( --training '{"log_every": 1, "validation_size": 2, "test_size": 2}' --output )", quote(output), " ",
-              flags);
-}
 
 /// A script that runs `command`, and sends a signal to the process `victim` once the run has logged its fifth step.
 /// Checkpoints at every step leave plenty of time for that.
@@ -44,14 +39,9 @@ bool no_mpi() {
   return std::string_view(CANON_MPIRUN).empty();
 }
 
-/// Starts a command as two ranks on this machine, as any user and with any number of cores. Open MPI never frees some
-/// of its memory, so leaks are not looked for.
+/// Starts a command as two ranks.
 std::string on_two_ranks(const std::string& command) {
-  return "OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1 "
-         "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe OMPI_MCA_hwloc_base_binding_policy=none "
-         "OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo "
-         "ASAN_OPTIONS=detect_leaks=0 '" CANON_MPIRUN "' -n 2 " +
-         command;
+  return mpi_on_this_machine + (" '" CANON_MPIRUN "' -n 2 " + command);
 }
 
 }  // namespace

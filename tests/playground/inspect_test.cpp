@@ -2,6 +2,7 @@
 #include <canon/inspect.hpp>
 #include <canon/model/dynamic_model.hpp>
 #include <canon/playground/comparison.hpp>
+#include <canon/playground/inspection_report.hpp>
 
 #include "support/files.hpp"
 #include "support/test.hpp"
@@ -188,4 +189,30 @@ TEST_CASE("a comparison records inspections by slice, and plots them") {
     CHECK(page.find(part) != std::string::npos);
   for (const char* part : {"<b>", "nan", "inf"}) CHECK(page.find(part) == std::string::npos);
   CHECK(read_file(directory / "inspections.csv").find("\n\"'<b>\",0,2,\"gate\",\"mode_a\",1,0.") != std::string::npos);
+}
+
+TEST_CASE("a NaN shows in every measure that follows from it") {
+  const double broken = std::nan("");
+  const inspect::LogitScope scope = inspect::logit_scope(std::vector{3.0, 2.0, broken});
+  CHECK((scope.envelope.at(1) == 2 && std::isnan(scope.envelope.at(2)) && std::isnan(scope.late_share)));
+  const auto gains = inspect::mixing_gains({.streams = 2, .sublayers = {{1, 0, 0, 1}, {1, 0, 0, broken}}});
+  CHECK((gains.at(0).own.forward == 1 && gains.at(0).log10_condition == 0));
+  for (const double value : {gains[1].own.forward, gains[1].own.backward, gains[0].to_last.forward, gains[1].sum_error,
+                             gains[1].log10_condition})
+    CHECK(std::isnan(value));
+}
+
+TEST_CASE("the tables of an inspection keep a layer with a NaN, and leave out one with no gates") {
+  // A run's metrics have null for both.
+  const auto steps = detail::playground::parse_inspections(
+      R"({"step": 0, "inspection": {"state_rms": {"all": [1, null]}, "cross_entropy_gain": {"all": [null, null]},)"
+      R"( "gate": {"all": [null, 0.5, null]}, "gate_zeros": {"all": [null, 0, 0]}}})",
+      "");
+  const std::string text = detail::playground::inspection_text(steps);
+  CAPTURE(text);
+  for (const char* table : {"state\nlayer  0  1\nall    1  NaN\n", "takes off\nlayer  1\nall    NaN\n",
+                            "gate\nlayer  1    2\nall    0.5  NaN\n"})
+    CHECK(text.find(table) != std::string::npos);
+  CHECK(detail::playground::inspection_html("m", "", steps).find("not drawn. The first is at layer 2") !=
+        std::string::npos);
 }

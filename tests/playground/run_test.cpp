@@ -2,6 +2,7 @@
 #include <canon/playground/directory_lock.hpp>
 #include <canon/playground/resume_file.hpp>
 
+#include "small_run.hpp"
 #include "support/files.hpp"
 #include "support/test.hpp"
 
@@ -9,23 +10,6 @@ using namespace canon;
 using namespace canon::detail::playground;
 
 namespace {
-
-Experiment tiny(const std::string& training = "", const std::string& variants = R"("llama-canon")",
-                const std::string& task = R"({"name": "depo-small", "N": 4})") {
-  return parse_experiment(detail::join(R"({"model": {"width": 8, "layers": 1, "mlp_width": 8}, "seeds": 2, "task": )",
-                                       task, R"(, "rates": [0.01], "variants": [)", variants,
-                                       R"(], "training": {"steps": 7,
-      "batch": 2, "log_every": 2, "evaluations": 2, "validation_size": 2, "test_size": 2)",
-                                       training, "}}"));
-}
-
-Run run_of(const Experiment& experiment, double rate = 0.01) {
-  return {&experiment, experiment.variants.data(), rate, 0};
-}
-
-RunOptions stopping_at(Index step) {
-  return {.keep_going = [step](Index done, double) { return done < step; }};
-}
 
 void check_same_files(const fs::path& a, const fs::path& b) {
   for (const char* name : {"resume.safetensors", "metrics.jsonl", "model/model.safetensors"}) {
@@ -88,7 +72,7 @@ TEST_CASE("the keys for Muon, WSD, the z-loss and tables reach the trainer") {
   CHECK((options.rate(5) == 0.25 && near(options.rate(6), 0.125, 1e-15)));
   const TemporaryDirectory directory;
   CHECK(train(run_of(experiment, 0.0625), directory.path()).find(R"("rate":0.0625,"step":6)") != std::string::npos);
-  CHECK_ERROR("training.adamw_rate = 0.25, not null",
+  CHECK_ERROR(R"(training.optimizer = "muon", not "adamw")",
               train(run_of(tiny(R"(, "decay": "wsd", "decay_steps": 2, "floor": 0)"), 0.0625), directory.path()));
 }
 

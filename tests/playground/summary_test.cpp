@@ -253,3 +253,27 @@ TEST_CASE("every preset and every experiment in the repository is sound") {
   for (const auto& file : std::filesystem::directory_iterator(CANON_EXPERIMENTS_DIR))
     CHECK(read_experiment(file.path()).seeds.size() >= 3);
 }
+
+TEST_CASE("diverging earns no verdict, although chance beats a barely trained model") {
+  const Experiment experiment = parse_experiment(R"({"task": "depo-small", "metric": "loss", "rates": [0.1],
+    "training": {"steps": 10, "validation_size": 20, "test_size": 20}, "variants": ["llama", "nope"],
+    "pairs": [["nope", "llama"], ["llama", "nope"]]})");
+  const History diverged{.status = History::Status::Diverged, .reason = "no reason", .steps = 3};
+  const History poor = finished(9, 9);
+  const History good = finished(0.1, 0.1);
+  const Chance chance = Chance::of(experiment);
+  const auto verdicts = [&](const std::vector<History>& runs) {
+    const Summary summary(experiment, chance, runs);
+    return std::pair(summary.differences.at(0).verdict, summary.differences.at(1).verdict);
+  };
+  const std::pair none(Verdict::None, Verdict::None);
+  CHECK(verdicts({poor, poor, poor, diverged, diverged, diverged}) == none);
+  CHECK(verdicts({good, good, good, diverged, diverged, diverged}) == none);
+  CHECK(verdicts({poor, poor, poor, diverged, diverged, finished(2.5, 2.5)}) == none);
+  CHECK(verdicts({good, good, good, diverged, diverged, finished(2.5, 2.5)}) ==
+        std::pair(Verdict::Worse, Verdict::Better));
+
+  const Summary summary(experiment, chance, std::vector{poor, poor, poor, diverged, diverged, diverged});
+  CHECK(has(text_report(summary), "The difference of nope from llama rests on runs that diverged"));
+  CHECK((has(verdicts_csv(summary), ",none,") && !has(verdicts_csv(summary), "better")));
+}

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <canon/core/error.hpp>
+#include <cmath>
 #include <span>
 #include <vector>
 
@@ -10,7 +11,7 @@ namespace canon::inspect {
 
 struct LogitScope {
   std::vector<double> gains{};     ///< Entry l is what layer l + 1 takes off the loss. A negative one is an overwrite.
-  std::vector<double> envelope{};  ///< The least loss up to each layer.
+  std::vector<double> envelope{};  ///< The least loss up to each layer. NaN from the first loss that is.
   double late_share = 0;           ///< The last third of the layers' share in the envelope's fall.
 };
 
@@ -19,11 +20,13 @@ inline LogitScope logit_scope(std::span<const double> cross_entropy) {
   LogitScope scope{.envelope = {cross_entropy[0]}};
   for (std::size_t layer = 1; layer < cross_entropy.size(); ++layer) {
     scope.gains.push_back(cross_entropy[layer - 1] - cross_entropy[layer]);
-    scope.envelope.push_back(std::min(scope.envelope.back(), cross_entropy[layer]));
+    scope.envelope.push_back(std::isnan(cross_entropy[layer]) ? cross_entropy[layer]
+                                                              : std::min(scope.envelope.back(), cross_entropy[layer]));
   }
   const std::size_t first_late = 2 * cross_entropy.size() / 3;
   const double fall = scope.envelope.front() - scope.envelope.back();
   if (first_late > 0 && fall > 1e-8) scope.late_share = (scope.envelope[first_late - 1] - scope.envelope.back()) / fall;
+  if (std::isnan(fall)) scope.late_share = fall;
   return scope;
 }
 

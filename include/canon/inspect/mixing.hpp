@@ -12,7 +12,7 @@ struct Gain {
   double backward = 0;  ///< The same for columns.
 };
 
-/// Each is a mean over the tokens.
+/// Each is a mean over the tokens, and NaN if its matrices hold one.
 struct MixingGains {
   Gain own{};                  ///< Of a sublayer's H_res.
   Gain from_first{};           ///< Of the product from the first sublayer up to this one.
@@ -33,8 +33,8 @@ inline std::vector<MixingGains> mixing_gains(const StreamMaps& maps) {
   }
   const double share = 1 / static_cast<double>(tokens);
   const auto add_gain = [&](Gain& sum, const Matrix& matrix) {
-    sum.forward += share * matrix.rowwise().sum().cwiseAbs().maxCoeff();
-    sum.backward += share * matrix.colwise().sum().cwiseAbs().maxCoeff();
+    sum.forward += share * matrix.rowwise().sum().cwiseAbs().maxCoeff<Eigen::PropagateNaN>();
+    sum.backward += share * matrix.colwise().sum().cwiseAbs().maxCoeff<Eigen::PropagateNaN>();
   };
   std::vector<MixingGains> gains(maps.sublayers.size());
   Eigen::JacobiSVD<Matrix, Eigen::NoQRPreconditioner> svd;
@@ -48,6 +48,10 @@ inline std::vector<MixingGains> mixing_gains(const StreamMaps& maps) {
       product = own.lazyProduct(product).eval();
       add_gain(gains[i].own, own);
       add_gain(gains[i].from_first, product);
+      if (product.hasNaN()) {
+        gains[i].sum_error = gains[i].log10_condition = std::nan("");
+        continue;
+      }
       gains[i].sum_error += share * std::max((product.rowwise().sum().array() - 1).abs().maxCoeff(),
                                              (product.colwise().sum().array() - 1).abs().maxCoeff());
       const auto& singular = svd.compute(product).singularValues();

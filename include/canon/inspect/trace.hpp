@@ -33,6 +33,9 @@ struct Trace {
 
 namespace canon::detail {
 
+/// How many rows of logits a measurement holds at a time, so that its memory does not grow with the tokens.
+inline Index logit_rows_to_hold(Index vocab) { return std::max<Index>((Index{1} << 23) / vocab, 1); }
+
 template <class T, class Device>
 class Tracer final : public Observer<T> {
  public:
@@ -44,14 +47,13 @@ class Tracer final : public Observer<T> {
   void block_output(Index /*layer*/, View<const T> state) override {
     const std::vector<double> values = host_values(device(), state);
     trace_.state_rms.push_back(std::sqrt(sum_of_squares(values) / static_cast<double>(values.size())));
-    arena_.reset();
-    Context<T, Device> ctx{.weights = *weights_, .arena = arena_};
-    const Tensor<T> hidden = ctx.tensor(state.rows, state.cols);
-    device().copy(hidden.view, state);
-    const View<double> loss = arena_.template matrix<double>(1, 1);
-    device().zero(loss);
-    ctx.run(op::CrossEntropy<T>{ends_->logits(ctx, hidden).view, ctx.upload(targets_), 1 / scored_, loss.data});
-    trace_.cross_entropy.push_back(host_values<double>(device(), loss)[0]);
+    const Index block = logit_rows_to_hold(ends_->vocab());
+    double loss = 0;
+    for (Index first = 0; first < state.rows; first += block) {
+      const Index rows = std::min(block, state.rows - first);
+      loss += share_of_loss(state.row_range(first, rows), targets_.subspan(first, rows));
+    }
+    trace_.cross_entropy.push_back(loss);
   }
 
   void stream_mixing(Index /*layer*/, View<const Accum<T>> maps) override {
@@ -72,6 +74,18 @@ class Tracer final : public Observer<T> {
 
  private:
   const Device& device() const { return weights_->device(); }
+
+  /// What some rows of a block's output add to the mean loss, if the final norm and the head come next.
+  double share_of_loss(View<const T> state, std::span<const Token> targets) {
+    arena_.reset();
+    Context<T, Device> ctx{.weights = *weights_, .arena = arena_};
+    const Tensor<T> hidden = ctx.tensor(state.rows, state.cols);
+    device().copy(hidden.view, state);
+    const View<double> loss = arena_.template matrix<double>(1, 1);
+    device().zero(loss);
+    ctx.run(op::CrossEntropy<T>{ends_->logits(ctx, hidden).view, ctx.upload(targets), 1 / scored_, loss.data});
+    return host_values<double>(device(), loss)[0];
+  }
 
   const TokenEnds* ends_;
   const Parameters<T, Device>* weights_;

@@ -22,6 +22,13 @@ inline tasks::Grammar::Symbol read_rules(const Fields& symbol) {
   return rules.get<tasks::Grammar::Symbol>();
 }
 
+/// As the authors name their symbols: AA, AB and so on, with more letters after ZZ.
+inline std::string symbol_name(Index number) {
+  std::string name;
+  for (; number > 0 || name.size() < 2; number /= 26) name.insert(name.begin(), static_cast<char>('A' + number % 26));
+  return name;
+}
+
 /// The symbols of each level, from `sizes` or else from `depth`, `num_sym` and `num_sym_mode`.
 inline std::vector<Index> read_level_sizes(const Fields& fields) {
   if (fields.has("sizes")) {
@@ -77,19 +84,22 @@ inline tasks::Grammar read_grammar(const std::filesystem::path& path) {
   return parse_grammar(detail::read_json(path), path.string());
 }
 
-/// What parse_grammar reads, with the ids that the authors give the symbols.
+/// What parse_grammar reads, with the ids and names that the authors give the symbols.
 inline Json grammar_json(const tasks::Grammar& grammar) {
   const Index terminals = grammar.terminals();
   Json json{{"depth", grammar.depth()},   {"num_sym", terminals},        {"vocab_size", terminals},
             {"eos_token", terminals + 1}, {"mask_token", terminals + 2}, {"sep_token", terminals + 3}};
   Index id = 0;
+  Index symbols = 0;
   for (Index level = grammar.depth(); level >= 0; --level) {
     const bool is_last = level == grammar.depth();
     json["sizes"][level] = grammar.size(level);
     for (Index i = 0; i < grammar.size(level); ++i) {
       json["idx"][level][i] = json["count"] = ++id;
-      json["all"][level][i] = {
-          {"depth", level}, {"id", id}, {"children", is_last ? Json() : Json(grammar.levels()[level][i])}};
+      json["all"][level][i] = {{"depth", level},
+                               {"id", id},
+                               {"name", detail::symbol_name(symbols++)},
+                               {"children", is_last ? Json() : Json(grammar.levels()[level][i])}};
     }
     if (is_last) id += 3;
   }

@@ -7,6 +7,12 @@
 
 namespace canon::detail::playground {
 
+// The reports in a comparison's directory.
+inline constexpr const char* report_page_name = "report.html";
+inline constexpr const char* runs_csv_name = "runs.csv";
+inline constexpr const char* verdicts_csv_name = "verdicts.csv";
+inline constexpr const char* inspections_csv_name = "inspections.csv";
+
 struct ComparisonOptions {
   Machine machine{};
   Ranks ranks{};   ///< Each takes whole runs.

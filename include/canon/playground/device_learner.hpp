@@ -18,8 +18,7 @@ class DeviceLearner : public Learner {
                 const LearnerOptions& options, Save save)
       : owner_(std::move(owner)), model_(model), weights_(std::move(weights)), options_(options.trainer),
         save_(std::move(save)),
-        session_(model, weights_, {.capacity = options.capacity, .max_chunk = std::min<Index>(options.capacity, 256)}) {
-  }
+        session_(model, weights_, {.capacity = options.capacity, .max_chunk = std::min(options.capacity, max_chunk)}) {}
   DeviceLearner(const DeviceLearner&) = delete;
   DeviceLearner& operator=(const DeviceLearner&) = delete;
 
@@ -32,6 +31,19 @@ class DeviceLearner : public Learner {
     return feed(tokens, 1);
   }
   std::span<const float> append(Token token) override { return feed({&token, 1}, 1); }
+
+  std::vector<tasks::Prediction> predict_targets(std::span<const Token> tokens,
+                                                 std::span<const std::uint8_t> mask) override {
+    session_.reset();
+    std::vector<tasks::Prediction> predictions(tokens.size());
+    const Index block = std::min(max_chunk, logit_rows_to_hold(vocab()));
+    for (Index first = 0; first < std::ssize(tokens); first += block) {
+      const Index rows = std::min(block, std::ssize(tokens) - first);
+      const View<const float> logits{feed(tokens.subspan(first, rows), rows).data(), rows, vocab()};
+      add_predictions(logits, first, tokens, mask, predictions);
+    }
+    return predictions;
+  }
 
   Index parameters(Index unused_tokens) const override {
     return model_.layout().parameter_count() - unused_tokens * model_.width();
@@ -65,6 +77,8 @@ class DeviceLearner : public Learner {
   }
 
  private:
+  static constexpr Index max_chunk = 256;
+
   /// Made on first use, since prediction has no need of its memory.
   Trainer<T, Device>& trainer() { return trainer_ ? *trainer_ : trainer_.emplace(model_, weights_, options_); }
 

@@ -4,6 +4,7 @@
 #include <sys/file.h>
 
 #include <canon/io/file.hpp>
+#include <canon/playground/run_files.hpp>
 
 namespace canon::detail {
 
@@ -20,7 +21,7 @@ class DirectoryLock {
  private:
   static fs::path lock_file(const fs::path& directory) {
     create_folder(directory);
-    return directory / ".lock";
+    return directory / lock_file_name;
   }
 
   Descriptor file_;

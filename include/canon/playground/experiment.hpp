@@ -35,6 +35,7 @@ struct Training {
   Index log_every = 1;
   Index evaluations = 10;
   Index inspections = 0;                         ///< After the one at step 0. Zero means none at all.
+  Index inspection_size = 256;                   ///< The most validation windows that one of them reads.
   Index validation_size = 128, test_size = 512;  ///< Windows, or instances where the model generates.
   bool recompute = false;                        ///< As in BackpropOptions.
 };
@@ -65,6 +66,7 @@ struct Experiment {
   std::string title;
   std::string task_name, task_description;
   std::shared_ptr<const tasks::Task> task;
+  std::vector<std::filesystem::path> task_files;  ///< Those that the task was read from.
   Training training;
   std::string training_description;  ///< Has the windows of a whole step, however they are divided.
   std::vector<Variant> variants;

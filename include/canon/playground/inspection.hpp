@@ -8,7 +8,8 @@ namespace canon::detail::playground {
 
 /// One model at one time.
 struct Inspection {
-  /// By layer or by sublayer, with NaN where one has no value. A measure of the whole model has one entry.
+  /// By layer or by sublayer, with NaN where one has no value or a broken one. A measure of the whole model has one
+  /// entry.
   using Curve = std::vector<double>;
   /// By "all" and the task's slices, by "forward" and "backward", or by the type of matrix.
   using Parts = std::map<std::string, Curve>;

@@ -22,6 +22,9 @@ struct LearnerOptions {
   TrainerOptions trainer{};
   Index capacity = 2048;                   ///< The most tokens in a sequence that it predicts from.
   const Checkpoint* checkpoint = nullptr;  ///< Weights to use as they are, in place of new ones to train.
+  bool draws_weights = true;               ///< False leaves new weights unset, for a caller that restores them all.
+
+  ParameterOptions new_weights() const { return {.seed = seed, .initialize = draws_weights}; }
 };
 
 /// A tensor in a device's memory, as floats in the host's.

@@ -11,7 +11,8 @@ class Ranks final : public Peers {
  public:
   /// This process alone.
   Ranks() = default;
-  /// Starts MPI if there is a launcher. Call it at most once, and use the result from that thread only.
+  /// Starts MPI if there is a launcher, and refuses that of another MPI. Call it at most once, and use the result from
+  /// that thread only.
   static Ranks launched();
   void finish() const;
 

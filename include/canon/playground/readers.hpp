@@ -25,6 +25,7 @@ struct TaskSetup {
   Json description;
   /// For a task that sets the length of training, the windows that it takes at a context.
   std::function<Index(Index context)> windows{};
+  std::vector<fs::path> files{};  ///< Those that it was read from.
 };
 
 /// `given` has the preset's `name` and changes to its settings.
@@ -32,6 +33,14 @@ TaskSetup read_task(const Fields& given, const fs::path& directory);
 
 /// What read_task needs to make a task again from its description. That does not say where the data `file` is.
 Json task_settings(const Fields& description, const std::string& file);
+
+/// In the description of a training, which is the same however a step's windows are divided.
+inline constexpr const char* windows_per_step_key = "batch × accumulate × ranks";
+
+/// Each takes a description that any release stored, and adds the keys that it lacks, at their defaults.
+Json completed_task(const Fields& description);
+Json completed_model(const Fields& description);
+Json completed_training(const Fields& description);
 
 /// Refuses keys that the `model` of an experiment cannot have.
 void check_model_keys(const Fields& model);

@@ -3,10 +3,10 @@
 
 #include <canon/io/safetensors.hpp>
 #include <canon/playground/learner.hpp>
+#include <canon/playground/run_files.hpp>
 
 namespace canon::detail {
 
-inline constexpr const char* resume_file_name = "resume.safetensors";
 inline constexpr Index resume_format_version = 1;
 
 /// A run between two steps, apart from its tensors.
@@ -29,14 +29,11 @@ class ResumeFile {
   static void write(const fs::path& path, const RunState& state, const std::vector<playground::StateTensor>& tensors);
 
   const RunState& state() const { return state_; }
-  /// Refuses, by the first key that differs, settings other than those that the run began with.
-  void check_settings(const std::string& settings) const;
   /// The stored floats for a learner's tensor.
   std::string_view bytes_for(const playground::StateTensor& tensor) const;
   static void restore(const playground::StateTensor& tensor, std::string_view bytes);
 
  private:
-  fs::path path_;
   Safetensors file_;
   RunState state_;
 };

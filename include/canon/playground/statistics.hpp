@@ -57,7 +57,8 @@ inline Interval interval_of(std::span<const double> values, double resolution = 
   return {centre, centre - reach, centre + reach};
 }
 
-enum class Verdict : std::uint8_t { Undecided, Better, Worse };
+/// None is for a pair whose scores say nothing, since they stand in for runs that diverged.
+enum class Verdict : std::uint8_t { Undecided, Better, Worse, None };
 
 /// Undecided unless the whole interval of a difference lies on one side of zero.
 inline Verdict verdict_of(const Interval& difference, bool more_is_better) {
@@ -66,7 +67,7 @@ inline Verdict verdict_of(const Interval& difference, bool more_is_better) {
 }
 
 inline const char* to_string(Verdict verdict) {
-  return verdict == Verdict::Undecided ? "undecided" : verdict == Verdict::Better ? "better" : "worse";
+  return std::array{"undecided", "better", "worse", "none"}[static_cast<std::size_t>(verdict)];
 }
 
 }  // namespace canon::detail::playground

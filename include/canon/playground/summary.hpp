@@ -24,6 +24,8 @@ struct Setting {
   std::vector<double> validation{}, test{};
   double validation_loss = 0;  ///< The mean, which breaks ties.
   Index diverged = 0;
+
+  bool all_diverged() const { return diverged == std::ssize(runs); }
 };
 
 struct VariantSummary {

@@ -100,13 +100,13 @@ class Capo : public Task {
     for (Index i = 0; i < std::min(count, options_.people); ++i) {
       Random random = stream.random(i, "scoring");
       const auto [text, facts] = biography(detail::permuted(i, options_.people, order), random, true);
-      const View<const float> logits = model.read(text.tokens);
+      const std::vector<Prediction> predictions = model.predict_targets(text.tokens, text.mask);
       double nats = 0;
       for (const auto& [at, domain] : facts) {
-        nats += detail::surprise(detail::row_of(logits, at - 1), text.tokens[at]);
+        nats += predictions[at].loss;
         if (domain <= LastName) continue;
         tally.add_with_whole(Measure{"accuracy"}.at("values", options_.sizes[domain]),
-                             detail::likeliest(detail::row_of(logits, at - 1)) == text.tokens[at] ? 1 : 0,
+                             predictions[at].likeliest == text.tokens[at] ? 1 : 0,
                              1 / static_cast<double>(options_.sizes[domain]));
       }
       tally.add({"bits_per_parameter", Unit::Bits}, (prior - nats) * scale, 0);

@@ -36,18 +36,19 @@ class Copy : public Task {
 
   /// The accuracy is by token. Chance picks among the symbols that have not been copied yet.
   void score(Predictor& model, const Stream& stream, Index count, Tally& tally) const override {
-    teacher_force(model, stream, count, tally, [&](std::span<const Token> tokens, View<const float> logits) {
-      double all_right = 1;
-      double all_lucky = 1;
-      for (Index i = 0; i < symbols_; ++i) {
-        const double right = detail::likeliest(detail::row_of(logits, symbols_ + 1 + i)) == tokens[1 + i] ? 1 : 0;
-        const double chance = 1 / static_cast<double>(symbols_ - i);
-        tally.add_with_whole(Measure{"accuracy"}.at("quarter", 1 + 4 * i / symbols_), right, chance);
-        all_right *= right;
-        all_lucky *= chance;
-      }
-      tally.add({"exact_match"}, all_right, all_lucky);
-    });
+    teacher_force_targets(
+        model, stream, count, tally, [&](std::span<const Token> tokens, std::span<const Prediction> predictions) {
+          double all_right = 1;
+          double all_lucky = 1;
+          for (Index i = 0; i < symbols_; ++i) {
+            const double right = predictions[symbols_ + 2 + i].likeliest == tokens[1 + i] ? 1 : 0;
+            const double chance = 1 / static_cast<double>(symbols_ - i);
+            tally.add_with_whole(Measure{"accuracy"}.at("quarter", 1 + 4 * i / symbols_), right, chance);
+            all_right *= right;
+            all_lucky *= chance;
+          }
+          tally.add({"exact_match"}, all_right, all_lucky);
+        });
   }
 
  private:

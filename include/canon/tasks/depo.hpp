@@ -103,22 +103,23 @@ class Depo : public Task {
   /// An answer is right if all its tokens are. Chance picks among the words that are not ruled out by being the
   /// query's own, or an earlier answer at as many hops.
   void score(Predictor& model, const Stream& stream, Index count, Tally& tally) const override {
-    teacher_force(model, stream, count, tally, [&](std::span<const Token> tokens, View<const float> logits) {
-      std::map<Index, std::set<Word>> answered;
-      for (const Query& query : solve(tokens)) {
-        std::set<Word>& earlier = answered[query.hops];
-        const Index ruled_out = std::ssize(earlier) + (earlier.contains(query.start) ? 0 : 1);
-        const double chance = query.answer == query.start ? 1 : 1 / static_cast<double>(options_.nodes - ruled_out);
-        earlier.insert(query.answer);
-        bool all_right = true;
-        for (Index t = query.answer_at; const Token token : query.answer) {
-          const bool right = detail::likeliest(detail::row_of(logits, t++ - 1)) == token;
-          tally.add({"token_accuracy"}, right ? 1 : 0, 1 / static_cast<double>(words_.letters));
-          all_right = all_right && right;
-        }
-        tally.add_with_whole(Measure{"accuracy"}.at("hops", query.hops), all_right ? 1 : 0, chance);
-      }
-    });
+    teacher_force_targets(
+        model, stream, count, tally, [&](std::span<const Token> tokens, std::span<const Prediction> predictions) {
+          std::map<Index, std::set<Word>> answered;
+          for (const Query& query : solve(tokens)) {
+            std::set<Word>& earlier = answered[query.hops];
+            const Index ruled_out = std::ssize(earlier) + (earlier.contains(query.start) ? 0 : 1);
+            const double chance = query.answer == query.start ? 1 : 1 / static_cast<double>(options_.nodes - ruled_out);
+            earlier.insert(query.answer);
+            bool all_right = true;
+            for (Index t = query.answer_at; const Token token : query.answer) {
+              const bool right = predictions[t++].likeliest == token;
+              tally.add({"token_accuracy"}, right ? 1 : 0, 1 / static_cast<double>(words_.letters));
+              all_right = all_right && right;
+            }
+            tally.add_with_whole(Measure{"accuracy"}.at("hops", query.hops), all_right ? 1 : 0, chance);
+          }
+        });
   }
 
  private:

@@ -65,17 +65,16 @@ class Mano : public Task {
   /// The accuracy is at L operators. Its levels come from windows of every length. Chance always answers 0.
   void score(Predictor& model, const Stream& stream, Index count, Tally& tally) const override {
     const auto into = [&](bool by_level) {
-      return [&tally, by_level](std::span<const Token> tokens, View<const float> logits) {
+      return [&tally, by_level](std::span<const Token> tokens, std::span<const Prediction> predictions) {
         const Index size = std::ssize(tokens);
         tally.add(by_level ? Measure{"accuracy"}.at("operators", (size - 5) / 2) : Measure{"accuracy"},
-                  detail::likeliest(detail::row_of(logits, size - 2)) == tokens.back() ? 1 : 0,
-                  tokens.back() == 0 ? 1 : 0);
+                  predictions.back().likeliest == tokens.back() ? 1 : 0, tokens.back() == 0 ? 1 : 0);
       };
     };
-    teacher_force(model, stream, count, tally, into(false));
+    teacher_force_targets(model, stream, count, tally, into(false));
     Tally other_loss;
-    teacher_force(model, {stream.random(0, "levels").bits(), Split::Train, stream.context}, count, other_loss,
-                  into(true));
+    teacher_force_targets(model, {stream.random(0, "levels").bits(), Split::Train, stream.context}, count, other_loss,
+                          into(true));
   }
 
  private:

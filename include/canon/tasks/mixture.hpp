@@ -25,6 +25,13 @@ class ShiftedPredictor : public tasks::Predictor {
     logits_.clear();
     return add_row(model_->append(shifted({&token, 1})[0]));
   }
+  std::vector<tasks::Prediction> predict_targets(std::span<const Token> tokens,
+                                                 std::span<const std::uint8_t> mask) override {
+    std::vector<tasks::Prediction> predictions = model_->predict_targets(shifted(tokens), mask);
+    for (tasks::Prediction& prediction : predictions)
+      prediction.likeliest = static_cast<Token>((prediction.likeliest + vocab_ - first_) % vocab_);
+    return predictions;
+  }
   Index parameters(Index unused_tokens) const override { return model_->parameters(unused_tokens); }
 
  private:

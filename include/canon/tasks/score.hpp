@@ -12,19 +12,10 @@
 
 namespace canon::tasks {
 
-/// A model that reads one sequence at a time. Its results are in host memory, and last until the next call.
-class Predictor {
- public:
-  virtual ~Predictor() = default;
-
-  /// Starts a sequence, and returns a row of logits for each of its tokens.
-  virtual View<const float> read(std::span<const Token> tokens) = 0;
-  /// Starts a sequence, and returns the logits of what follows it.
-  virtual std::span<const float> prompt(std::span<const Token> tokens) = 0;
-  /// Adds a token to the sequence, and returns the logits of what follows it.
-  virtual std::span<const float> append(Token token) = 0;
-  /// The number of parameters, less the embeddings of `unused_tokens` tokens.
-  virtual Index parameters(Index unused_tokens) const = 0;
+/// What a model made of one token, from those before it.
+struct Prediction {
+  double loss = 0;       ///< The token's cross-entropy, in nats.
+  Token likeliest = -1;  ///< What the model would have put there.
 };
 
 }  // namespace canon::tasks
@@ -50,9 +41,42 @@ inline double log_normalizer(std::span<const float> logits) {
 /// In nats.
 inline double surprise(std::span<const float> logits, Token token) { return log_normalizer(logits) - logits[token]; }
 
+/// Fills in the targets that `logits` predict. Its first row follows token `first`.
+inline void add_predictions(View<const float> logits, Index first, std::span<const Token> tokens,
+                            std::span<const std::uint8_t> mask, std::span<tasks::Prediction> predictions) {
+  for (Index t = first + 1; t < std::min(first + 1 + logits.rows, std::ssize(tokens)); ++t) {
+    if (mask[t] == 0) continue;
+    const std::span<const float> row = row_of(logits, t - 1 - first);
+    predictions[t] = {.loss = surprise(row, tokens[t]), .likeliest = likeliest(row)};
+  }
+}
+
 }  // namespace canon::detail
 
 namespace canon::tasks {
+
+/// A model that reads one sequence at a time. Its results are in host memory, and last until the next call.
+class Predictor {
+ public:
+  virtual ~Predictor() = default;
+
+  /// Starts a sequence, and returns a row of logits for each of its tokens.
+  virtual View<const float> read(std::span<const Token> tokens) = 0;
+  /// Starts a sequence, and returns the logits of what follows it.
+  virtual std::span<const float> prompt(std::span<const Token> tokens) = 0;
+  /// Adds a token to the sequence, and returns the logits of what follows it.
+  virtual std::span<const float> append(Token token) = 0;
+  /// The number of parameters, less the embeddings of `unused_tokens` tokens.
+  virtual Index parameters(Index unused_tokens) const = 0;
+
+  /// Reads a sequence. Entry t of the result is about token t, and is set where `mask` is not 0, the first token apart.
+  /// Override it if the logits of a whole sequence take too much memory.
+  virtual std::vector<Prediction> predict_targets(std::span<const Token> tokens, std::span<const std::uint8_t> mask) {
+    std::vector<Prediction> predictions(tokens.size());
+    detail::add_predictions(read(tokens), 0, tokens, mask, predictions);
+    return predictions;
+  }
+};
 
 /// More is better, except for nats.
 enum class Unit : std::uint8_t { Share, Nats, Bits };

@@ -72,13 +72,12 @@ class ScreeningTask : public tasks::Task {
   static std::array<std::string, 2> prefixes(const tasks::Window& window) { return {"", window.slice + "."}; }
 
   static std::vector<Answer> answers_to(const tasks::Window& window, tasks::Predictor& model) {
-    const View<const float> logits = model.read(window.tokens);
+    const std::vector<tasks::Prediction> predictions = model.predict_targets(window.tokens, window.mask);
     std::vector<Answer> answers;
     for (Index t = 1; t < window.size(); ++t) {
       if (window.mask[t] == 0) continue;
-      const std::span<const float> row = row_of(logits, t - 1);
       const Token target = window.tokens[t];
-      answers.push_back({target, surprise(row, target), likeliest(row) == target});
+      answers.push_back({.target = target, .loss = predictions[t].loss, .right = predictions[t].likeliest == target});
     }
     return answers;
   }

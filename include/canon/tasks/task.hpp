@@ -111,21 +111,50 @@ class Task {
 
   /// Shows the model whole windows, and tallies its loss. Chance knows how often each token is a target.
   void teacher_force(Predictor& model, const Stream& stream, Index count, Tally& tally, const Visit& visit) const {
+    if (!visit) return teacher_force_targets(model, stream, count, tally, {});
+    tally_loss(stream, count, tally, [&](const Window& next) {
+      const View<const float> logits = model.read(next.tokens);
+      std::vector<Prediction> predictions(next.tokens.size());
+      detail::add_predictions(logits, 0, next.tokens, next.mask, predictions);
+      for (Index start = 0; const Index end : next.ends) {
+        visit(std::span(next.tokens).subspan(start, end - start), logits.row_range(start, end - start));
+        start = end;
+      }
+      return predictions;
+    });
+  }
+
+  /// Sees one whole instance. Prediction t is about token t, if that is a target.
+  using VisitTargets = std::function<void(std::span<const Token> tokens, std::span<const Prediction> predictions)>;
+
+  /// The same for a metric that needs no logits, so that a window's are never held at once.
+  void teacher_force_targets(Predictor& model, const Stream& stream, Index count, Tally& tally,
+                             const VisitTargets& visit) const {
+    tally_loss(stream, count, tally, [&](const Window& next) {
+      std::vector<Prediction> predictions = model.predict_targets(next.tokens, next.mask);
+      for (Index start = 0; const Index end : next.ends) {
+        if (visit)
+          visit(std::span(next.tokens).subspan(start, end - start), std::span(predictions).subspan(start, end - start));
+        start = end;
+      }
+      return predictions;
+    });
+  }
+
+ private:
+  void tally_loss(const Stream& stream, Index count, Tally& tally,
+                  const std::function<std::vector<Prediction>(const Window&)>& predict) const {
     std::vector<double> occurrences(vocab());
     double loss = 0;
     double targets = 0;
     for (Index number = 0; number < count; ++number) {
       const Window next = window(stream, number);
-      const View<const float> logits = model.read(next.tokens);
+      const std::vector<Prediction> predictions = predict(next);
       for (Index t = 1; t < next.size(); ++t) {
         if (next.mask[t] == 0) continue;
-        loss += detail::surprise(detail::row_of(logits, t - 1), next.tokens[t]);
+        loss += predictions[t].loss;
         occurrences[next.tokens[t]] += 1;
         targets += 1;
-      }
-      for (Index start = 0; const Index end : next.ends) {
-        if (visit) visit(std::span(next.tokens).subspan(start, end - start), logits.row_range(start, end - start));
-        start = end;
       }
     }
     double entropy = 0;

@@ -1,0 +1,63 @@
+// The subcommand generate.
+#include <canon/io/json.hpp>
+#include <canon/io/token_ids.hpp>
+#include <canon/model/generate.hpp>
+#include <canon/playground/run.hpp>
+#include <iostream>
+
+#include "subcommands.hpp"
+
+namespace canon::detail::command {
+namespace {
+
+/// A checkpoint's eos_token_id. As in transformers, that of generation_config.json comes before that of config.json.
+std::set<Index> end_tokens_of(const fs::path& directory) {
+  for (const fs::path& file : {directory / "generation_config.json", directory / "config.json"}) {
+    const Json config = is_file(file) ? read_json(file) : Json::object();
+    const Fields fields(config, file.string() + ": ");
+    if (!fields.has("eos_token_id")) continue;
+    if (!config["eos_token_id"].is_array()) return {fields.integer("eos_token_id", 0, -1)};
+    const std::vector<Index> ids = fields.integers("eos_token_id", 0, max_dimension);
+    return {ids.begin(), ids.end()};
+  }
+  return {};
+}
+
+std::set<Index> stop_tokens(const GenerateArguments& arguments, Index vocab) {
+  constexpr const char* no_end_tokens = "-1";
+  std::set<Index> stops;
+  if (std::ranges::count(arguments.stop, no_end_tokens) == 0) stops = end_tokens_of(arguments.directory);
+  for (const std::string& ids : arguments.stop) {
+    if (ids == no_end_tokens) continue;
+    for (const Token id : parse_ids(ids, "--stop")) {
+      require(id < vocab, "--stop ", id, " is outside the vocabulary of ", vocab);
+      stops.insert(id);
+    }
+  }
+  return stops;
+}
+
+}  // namespace
+
+int generate(const GenerateArguments& arguments, const Program& program) {
+  const playground::Machine machine = machine_for(arguments.machine, program);
+  std::vector<Token> prompt = parse_ids(arguments.tokens.value_or(""), "--tokens");
+  for (const char byte : arguments.prompt.value_or("")) prompt.push_back(static_cast<unsigned char>(byte));
+  require(!prompt.empty(), "there is nothing to continue: give --prompt or --tokens");
+  const std::unique_ptr<playground::Learner> learner =
+      playground::open_learner(arguments.directory, machine, std::ssize(prompt) + arguments.count);
+  require(!arguments.prompt || learner->vocab() == 256, "--prompt is for models of bytes, but ", arguments.directory,
+          " has a vocabulary of ", learner->vocab(), "; give --tokens");
+  const std::set<Index> stops = stop_tokens(arguments, learner->vocab());
+  Random random(static_cast<std::uint64_t>(arguments.seed));
+  Token token = 0;
+  for (Index i = 0; i < arguments.count && (i == 0 || !stops.contains(token)) && std::cout; ++i) {
+    token = sample(i == 0 ? learner->prompt(prompt) : learner->append(token), arguments.temperature, random);
+    std::cout << (arguments.prompt ? std::string(1, static_cast<char>(token)) : join(i > 0 ? " " : "", token))
+              << std::flush;
+  }
+  std::cout << '\n';
+  return 0;
+}
+
+}  // namespace canon::detail::command
