@@ -1,5 +1,10 @@
 cmake_minimum_required(VERSION 3.21)
-project(canon VERSION 0.1.0 LANGUAGES CXX)
+
+file(STRINGS include/canon/version.hpp version REGEX "^#define CANON_VERSION_(MAJOR|MINOR|PATCH) ")
+string(REGEX MATCHALL "[0-9]+" version "${version}")
+list(JOIN version . version)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/canon/version.hpp)
+project(canon VERSION ${version} LANGUAGES CXX)
 
 option(CANON_BUILD_EXAMPLES "Build the examples and the canon command" ${PROJECT_IS_TOP_LEVEL})
 option(CANON_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
@@ -8,7 +13,7 @@ option(CANON_BUILD_FUZZERS "Build the fuzzers, which needs the preset fuzz" OFF)
 option(CANON_INSTALL "Add install rules" ${PROJECT_IS_TOP_LEVEL})
 option(CANON_NATIVE "Build this project's own programs for the processor at hand" ON)
 option(CANON_WERROR "Treat warnings in this project's own programs as errors" OFF)
-option(CANON_SIMT "With CUDA, also run the kernels on the CPU in the tests, which needs Boost.Context" ON)
+set(CANON_SIMT AUTO CACHE STRING "Also test the CUDA kernels on the CPU, which needs Boost.Context: AUTO, ON or OFF")
 set(CANON_CUDA AUTO CACHE STRING "Build this project's own programs with CUDA: AUTO, ON or OFF")
 set(CANON_MPI AUTO CACHE STRING "Build the playground with MPI: AUTO, ON or OFF")
 
@@ -33,8 +38,15 @@ add_library(canon_headers INTERFACE)
 add_library(canon::canon ALIAS canon_headers)
 set_target_properties(canon_headers PROPERTIES EXPORT_NAME canon)
 target_compile_features(canon_headers INTERFACE cxx_std_20)
-target_include_directories(canon_headers INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
-                                                   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+# Another project's warning flags are meant for its own code, so there the headers are system headers.
+set(CANON_IN_OTHER_PROJECT ON)
+set(CANON_SYSTEM SYSTEM)
+if(PROJECT_IS_TOP_LEVEL)
+  set(CANON_IN_OTHER_PROJECT OFF)
+  set(CANON_SYSTEM)
+endif()
+target_include_directories(canon_headers ${CANON_SYSTEM} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_include_directories(canon_headers INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(canon_headers INTERFACE Eigen3::Eigen Threads::Threads)
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -45,6 +57,7 @@ endif()
 
 set(CANON_INCLUDE_DIR ${PROJECT_SOURCE_DIR}/include)
 set(CANON_KERNEL_SOURCES ${PROJECT_SOURCE_DIR}/src)
+set(CANON_HAS_PACKAGE ${CANON_INSTALL})
 include(cmake/OptionalTargets.cmake)
 include(cmake/Playground.cmake)
 

@@ -159,11 +159,14 @@ void add_others() {
             LinearCase{.rows = tokens, .inputs = d, .outputs = d / 4, .groups = equal_offsets(8, tokens / 8)},
             tokens * d * d / 2);
   add_flops("attention", AttentionCase{{0, tokens}, d / size, d / size, size}, 2 * tokens * tokens * d);
+  const Index heads = d / (2 * size);  // The released linear models have 16, with keys of 128 and values of 256.
+  add_flops("attention/wide_heads", AttentionCase{{0, tokens}, heads, heads, 2 * size}, 2 * tokens * tokens * d);
   const std::vector<Index> sequences = equal_offsets(4, tokens / 4);
   for (const auto& [name, family] :
        {std::pair{"scan/gla", Gla}, {"scan/gdn", GatedDeltaNet}, {"scan/mamba2", Mamba2}}) {
-    add_flops(name, ScanCase{family, sequences, d / size, size, size},
-              (family == GatedDeltaNet ? 6 : 4) * tokens * d * size);
+    const Index flops = (family == GatedDeltaNet ? 6 : 4) * tokens * d * size;
+    add_flops(name, ScanCase{family, sequences, d / size, size, size}, flops);
+    add_flops(std::string(name) + "/one_sequence", ScanCase{family, {0, tokens}, heads, 2 * size, 4 * size}, 4 * flops);
   }
   add_flops("scan/mamba1", SelectiveScanCase{sequences, d, 16}, 6 * tokens * d * 16);
 }

@@ -16,6 +16,14 @@ if(CANON_NATIVE)
   endif()
 endif()
 target_compile_options(canon_compiled PRIVATE ${CANON_FLAGS})
+
+# For code that spends its time in the compiled kernels, where more would only slow the build. At plain -O1, g++ 12 leaves
+# out vzeroupper, and on Intel processors the C library's arithmetic is then several times slower.
+set(CANON_LIGHT_OPTIMIZATION -O1)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  list(APPEND CANON_LIGHT_OPTIMIZATION -fexpensive-optimizations)
+endif()
+
 # Beside the emulator the CPU kernels only give expected values, on one thread, and they read no files to fuzz.
 if(CANON_SANITIZED MATCHES thread OR CANON_BUILD_FUZZERS)
   target_compile_options(canon_compiled PRIVATE -fno-sanitize=all)

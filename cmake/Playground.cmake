@@ -4,17 +4,16 @@ if(TARGET canon_io AND NOT TARGET canon_playground)
   set(canon_files chart comparison html_report inspection inspection_report ranks read_experiment read_task report
                   resource_limits resume_file run stored_settings summary task_presets variants)
   list(TRANSFORM canon_files REPLACE .+ "${CANON_KERNEL_SOURCES}/playground/\\0.cpp")
-  add_library(canon_playground STATIC EXCLUDE_FROM_ALL ${canon_files})
-  add_library(canon::playground ALIAS canon_playground)
+  canon_library(playground ${canon_files})
+  canon_publish(playground)
   target_link_libraries(canon_playground PUBLIC canon::compiled canon::io)
   set_target_properties(canon_playground PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)  # They share their headers.
   set_source_files_properties(${CANON_KERNEL_SOURCES}/playground/chart.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
   # The subcommands on top of them.
-  add_library(canon_playground_command STATIC EXCLUDE_FROM_ALL ${CANON_KERNEL_SOURCES}/command/data.cpp
-              ${CANON_KERNEL_SOURCES}/command/flags.cpp ${CANON_KERNEL_SOURCES}/command/inspect.cpp
-              ${CANON_KERNEL_SOURCES}/command/generate.cpp ${CANON_KERNEL_SOURCES}/command/output_guard.cpp
-              ${CANON_KERNEL_SOURCES}/command/train.cpp)
+  set(canon_files data flags generate inspect output_guard train)
+  list(TRANSFORM canon_files REPLACE .+ "${CANON_KERNEL_SOURCES}/command/\\0.cpp")
+  canon_library(playground_command ${canon_files})
   set_target_properties(canon_playground_command PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   set_source_files_properties(${CANON_KERNEL_SOURCES}/command/flags.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   target_link_libraries(canon_playground_command PUBLIC canon::playground)

@@ -1,8 +1,11 @@
 find_package(CLI11 2.1 REQUIRED)
 
-# These spend their time in the compiled kernels, so more optimisation would only slow the build.
 add_library(light_example INTERFACE)
-target_compile_options(light_example INTERFACE $<IF:$<BOOL:${CANON_SANITIZED}>,-O0,-O1>)
+if(CANON_SANITIZED)
+  target_compile_options(light_example INTERFACE -O0)
+else()
+  target_compile_options(light_example INTERFACE ${CANON_LIGHT_OPTIMIZATION})
+endif()
 target_link_libraries(light_example INTERFACE CLI11::CLI11)
 
 add_library(subcommands OBJECT cli/main.cpp cli/info.cpp cli/logits.cpp cli/models.cpp cli/time.cpp)

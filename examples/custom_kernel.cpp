@@ -7,13 +7,17 @@ using namespace canon::testing;
 
 namespace {
 
-void row_by_row(View<const float> x, View<const float> taps, View<float> y) {
+/// One sequence. `history` holds the inputs that came before x, and is left with the last of x.
+void row_by_row(View<const float> x, View<const float> taps, View<float> history, View<float> y) {
+  const auto input = [&](Index t) { return t < 0 ? history.row(history.rows + t) : x.row(t); };
   for (Index t = 0; t < x.rows; ++t) {
     std::copy_n(x.row(t), x.cols, y.row(t));
-    for (Index lag = 0; lag < taps.rows && lag <= t; ++lag) {
-      for (Index c = 0; c < x.cols; ++c) y(t, c) += taps(taps.rows - 1 - lag, c) * x(t - lag, c);
+    for (Index lag = 0; lag < taps.rows; ++lag) {
+      const float* earlier = input(t - lag);
+      for (Index c = 0; c < x.cols; ++c) y(t, c) += taps(taps.rows - 1 - lag, c) * earlier[c];
     }
   }
+  for (Index r = 0; r < history.rows; ++r) std::copy_n(input(x.rows - history.rows + r), x.cols, history.row(r));
 }
 
 /// The call in double is the reference, which here is the library's plain one. The call in float is checked against
@@ -23,7 +27,7 @@ struct RowByRow {
 
   Shapes shapes() const { return canon.shapes(); }
   void forward(const auto& run, const Operands<double>& o) const { canon.forward(run, o); }
-  static void forward(const auto& /*run*/, const Operands<float>& o) { row_by_row(o.in[0], o.in[1], o.y); }
+  static void forward(const auto& /*run*/, const Operands<float>& o) { row_by_row(o.in[0], o.in[1], o.state, o.y); }
 };
 
 }  // namespace
@@ -32,6 +36,7 @@ void canon::testing::add_benchmarks() {
   constexpr Index rows = 512;
   constexpr Index cols = 2048;
   const Cost cost{.flops = 8.0 * rows * cols, .tensor_bytes = 4 * rows * cols, .passes = 2};
-  add_kernel("row_by_row", RowByRow{{rows, cols}}, cost);
-  add_kernel("library", CanonCase{rows, cols}, cost);
+  const CanonCase canon{.rows = rows, .cols = cols, .history = true};  // Only what a case turns on is checked.
+  add_kernel("row_by_row", RowByRow{canon}, cost);
+  add_kernel("library", canon, cost);
 }

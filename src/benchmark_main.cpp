@@ -4,6 +4,7 @@
 #include <canon/cpu/simd.hpp>
 #include <canon/testing/benchmark.hpp>
 #include <cstring>
+#include <iostream>
 #include <vector>
 
 namespace canon::testing {
@@ -15,9 +16,12 @@ double fma_rate() {
   using Pack = detail::Pack<float>;
   constexpr int chains = detail::vector_registers / 4 + 8;  // At least latency times issue width on current cores.
   constexpr int rounds = 1 << 20;
-  float start = 0.5F;
-  benchmark::DoNotOptimize(start);
-  const double seconds = detail::seconds_of([start] {
+  // Volatile hides the value from the optimiser. With AVX-512, g++ 12 can lose the store to a float that goes through
+  // benchmark::DoNotOptimize, and the loop then runs on whatever the stack held.
+  const volatile float hidden_start = 0.5F;
+  volatile float total = 0;
+  const double seconds = detail::seconds_of([&] {
+    const float start = hidden_start;
     const Pack factor(start);
     std::array<Pack, chains> sums;
     CANON_UNROLL
@@ -26,11 +30,15 @@ double fma_rate() {
       CANON_UNROLL
       for (int i = 0; i < chains; ++i) sums[i] = mul_add(factor, factor, sums[i]);
     }
-    float total = 0;
+    float all_chains = 0;
     CANON_UNROLL
-    for (int i = 0; i < chains; ++i) total += sum(sums[i]);
-    benchmark::DoNotOptimize(total);
+    for (int i = 0; i < chains; ++i) all_chains += sum(sums[i]);
+    total = all_chains;
   });
+  // No step rounds, so any other total means that the compiler has timed something else.
+  constexpr double expected = Pack::size * chains * (0.5 * chains + 0.25 * rounds);
+  const double actual = total;
+  require(actual == expected, "the loop that finds the peak gave ", actual, ", not ", expected);
   static double best = 0;
   return best = std::max(best, 2.0 * chains * rounds * Pack::size / seconds);
 }
@@ -101,7 +109,7 @@ void compare(benchmark::State& state, const std::function<void()>& first, const 
 
 }  // namespace canon::testing
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   using namespace canon::testing;
   add_roofs();
   add_benchmarks();
@@ -111,4 +119,7 @@ int main(int argc, char** argv) {
   benchmark::RunSpecifiedBenchmarks();
   benchmark::Shutdown();
   return canon::detail::failed_benchmarks > 0 ? 1 : 0;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
 }

@@ -24,29 +24,12 @@ else()
   target_link_directories(test_support PUBLIC $<TARGET_FILE_DIR:Catch2::Catch2>)
 endif()
 
-# Replaces a list of test files by one that includes them, each in a namespace of its own. They share most of their
-# headers and templates, so this takes a third of the time to build, sanitize and lint.
-function(join_sources name list)
-  set(headers)
-  set(bodies)
-  foreach(source IN LISTS ${list})
-    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
-    file(STRINGS ${source} includes REGEX "^#include")
-    get_filename_component(folder ${source} DIRECTORY)
-    list(TRANSFORM includes REPLACE "\"([^/]+|[.].+)\"" "\"${folder}/\\1\"")
-    list(APPEND headers ${includes})
-    string(MAKE_C_IDENTIFIER ${source} scope)
-    string(APPEND bodies "namespace ${scope} {\n#include \"${source}\"  \n}\n")
-  endforeach()
-  list(REMOVE_DUPLICATES headers)
-  list(JOIN headers "\n" headers)
-  file(CONFIGURE OUTPUT ${name}.cpp CONTENT "${headers}\n${bodies}")
-  set(${list} ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp PARENT_SCOPE)
-endfunction()
+include(join_sources.cmake)
 
 function(canon_tests label)
   set(sources ${ARGN})
-  if(ARGC GREATER 2 AND NOT label STREQUAL simt)
+  # The API's tests stand for users' programs, so each is compiled as it is written.
+  if(ARGC GREATER 2 AND NOT label MATCHES "^(api|simt)$")
     join_sources(${label}_tests sources)
   endif()
   canon_program(${label}_tests ${sources})
@@ -105,6 +88,7 @@ if(CANON_USES_NVCC)
   include(cuda/link_order.cmake)
   add_test(NAME "gpu: the example" COMMAND embed_cuda)
   set_tests_properties("gpu: the example" PROPERTIES LABELS gpu SKIP_REGULAR_EXPRESSION "SKIPPED: ")
+  include(cuda/architectures.cmake)
   add_test(NAME "nvcc's code has 16-byte accesses and no Eigen"
            COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DKEPT=${CANON_NVCC_FILES}
                    "-DOBJECTS=$<TARGET_OBJECTS:canon_cuda_compiled>;$<TARGET_OBJECTS:nvcc_layers>;$<TARGET_OBJECTS:embed_cuda>"

@@ -4,48 +4,71 @@
 deps=$root/.deps
 python_bin=$deps/python/bin
 libraries=
+missing=()
 
 say() { echo "run: $*" >&2; }
 have() { command -v "$1" >/dev/null; }
 have_cuda() { have nvcc || [[ -x /usr/local/cuda/bin/nvcc ]]; }
 
+as_root() {
+  if (($(id -u) == 0)); then "$@"; else have sudo && sudo "$@"; fi
+}
+
+# Installs whichever of the packages are missing. If it cannot, it fails and leaves their names in `missing`.
 apt_install() {
-  local package missing=() sudo=()
+  local package
+  missing=()
   for package; do
     [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
   done
   ((${#missing[@]} == 0)) && return
+  have apt-get && as_root true || return 1
   say "installing ${missing[*]} with apt"
-  ((EUID == 0)) || sudo=(sudo)
-  "${sudo[@]}" apt-get update -qq >&2
-  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}" >&2
+  as_root apt-get update -qq >&2 || return 1
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}" >&2
+}
+
+# Never fails, since what apt lacks may be installed some other way. If not, the step that needs it says so.
+need_packages() {
+  apt_install "$@" || say "required, but cannot be installed from here: ${missing[*]}." \
+    "Unless they are installed some other way, run as root: apt-get install ${missing[*]}"
+}
+
+want_packages() { apt_install "$@" || say "going on without these optional packages: ${missing[*]}"; }
+
+need_commands() {
+  local command
+  for command; do have "$command" || { say "this needs $command, which is not installed" && return 1; }; done
 }
 
 library_packages=(libeigen3-dev catch2 libbenchmark-dev nlohmann-json3-dev libcli11-dev)
 
 need_system_packages() {
   if have apt-get; then
-    apt_install g++ git cmake ninja-build "${library_packages[@]}" libdlpack-dev libopenmpi-dev openmpi-bin
-    if have_cuda; then apt_install libboost-context-dev; fi
+    local optional=(ninja-build libdlpack-dev libopenmpi-dev openmpi-bin)
+    if have_cuda; then optional+=(libboost-context-dev); fi
+    need_packages g++ git cmake "${library_packages[@]}"
+    want_packages "${optional[@]}"
+    if ! have ninja && ! have make; then need_packages make; fi
   else
-    say "there is no apt here, so these must be installed already: a C++20 compiler, CMake, Ninja, git, Eigen, Catch2," \
-      "Google Benchmark, nlohmann/json, CLI11 and, if you want it, Open MPI"
+    say "there is no apt here, so these must be installed already: a C++20 compiler, CMake, Ninja or Make, git, Eigen," \
+      "Catch2, Google Benchmark, nlohmann/json, CLI11 and, if you want it, Open MPI"
   fi
+  need_commands cmake
 }
 
 # Copies the libraries' packages into .deps/offline, for a machine that has no network.
 need_offline_libraries() {
   [[ -d $deps/offline ]] && return
   have dpkg-query || { say "filling .deps/offline needs Debian or Ubuntu" && return 1; }
-  need_system_packages
+  apt_install "${library_packages[@]}" || { say "filling .deps/offline needs ${missing[*]}" && return 1; }
   say "copying ${library_packages[*]} into .deps/offline"
   local file
-  rm -rf "$deps/offline.partial" && mkdir -p "$deps/offline.partial"
+  rm -rf "$deps/offline.partial" && mkdir -p "$deps/offline.partial" || return 1
   # shellcheck disable=SC2046
   dpkg-query -L "${library_packages[@]}" $(dpkg-query -W -f '${Package} ' 'libbenchmark1*') | while read -r file; do
     if [[ -f $file && $file != /usr/share/doc/* ]]; then echo "$file"; fi
-  done | xargs cp -L --parents -t "$deps/offline.partial"
-  mv "$deps/offline.partial" "$deps/offline"
+  done | xargs cp -L --parents -t "$deps/offline.partial" && mv "$deps/offline.partial" "$deps/offline"
 }
 
 # conda_install PREFIX PACKAGE...
@@ -100,7 +123,7 @@ need_current_libraries() {
 need_python() {
   local list=$root/tools/requirements-$1.txt stamp=$deps/python/requirements-$1.txt
   cmp -s "$list" "$stamp" && return
-  python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
+  python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-venv
   say "installing $(xargs <"$list") from PyPI into .deps/python"
   python3 -m venv "$deps/python"
   "$python_bin/pip" install -q -r "$list" >&2
@@ -109,11 +132,12 @@ need_python() {
 
 # Fails if there is no clang 19, and apt cannot supply it with its sanitizers.
 need_clang() {
-  if have apt-get; then apt_install clang-19 libclang-rt-19-dev; fi
+  if have apt-get; then want_packages clang-19 libclang-rt-19-dev; fi
   have clang++-19
 }
 
 need_linters() {
-  if ! have clang-tidy-19 || ! have clang-format-19; then apt_install clang-tidy-19 clang-format-19; fi
+  if have apt-get; then need_packages clang-tidy-19 clang-format-19 python3-clang-19; fi
+  need_commands clang-tidy-19 clang-format-19
   need_python lint
 }

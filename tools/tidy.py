@@ -11,6 +11,7 @@ from pathlib import Path
 CONFIG = Path(__file__).parents[1] / ".clang-tidy"
 # These instantiate for another scalar what cpu_float.cpp and cuda_bf16.cu do.
 REPEATS = ("src/cpu_double.cpp", "src/cuda_f16.cu")
+GCC_FLAGS_ALLOWED = "--extra-arg=-Wno-ignored-optimization-argument"
 
 
 def main() -> None:
@@ -27,7 +28,7 @@ def main() -> None:
 
         def is_clean(file: str) -> bool:
             result = subprocess.run(
-                ["clang-tidy-19", "-p", database, "--quiet", f"--config-file={CONFIG}", file],
+                ["clang-tidy-19", "-p", database, "--quiet", f"--config-file={CONFIG}", GCC_FLAGS_ALLOWED, file],
                 capture_output=True,
                 text=True,
             )

@@ -5,21 +5,11 @@
 #include <sstream>
 
 #include "compiler/consumer/engine.hpp"
-#include "support/files.hpp"
-#include "support/test.hpp"
+#include "compiler/project.hpp"
 
 using namespace canon;
 
 namespace {
-
-std::string succeed(const std::string& command) {
-  const Outcome outcome = run_shell("(" + command + ")");
-  CAPTURE(command, outcome.output, outcome.errors);
-  REQUIRE(outcome.status == 0);
-  return outcome.output;
-}
-
-std::string cmake(const std::string& arguments) { return succeed(quote(CANON_CMAKE) + " " + arguments); }
 
 /// What the consumer must print, from one pass of this build's own kernels.
 std::vector<float> expected_outputs() {
@@ -39,22 +29,7 @@ std::vector<std::string> flags_in(const std::string& command) {
   return {std::istream_iterator<std::string>(words), {}};
 }
 
-struct Consumer {
-  TemporaryDirectory directory;
-  fs::path build = directory / "build";
-
-  /// A copy of the sources as they are now, whether or not they have been committed.
-  fs::path snapshot() const {
-    fs::create_directory(directory / "canon");
-    for (const char* part : {"CMakeLists.txt", "benchmarks", "cmake", "examples", "include", "src", "tests"})
-      fs::copy(fs::path(CANON_SOURCE_DIR) / part, directory / "canon" / part, fs::copy_options::recursive);
-    return directory / "canon";
-  }
-
-  void configure(const fs::path& source, const std::string& options) const {
-    cmake("-S " + quote(source) + " -B " + quote(build) + " " CANON_CONFIGURE " " + options);
-  }
-
+struct Consumer : Project {
   void build_and_run(const std::string& options) const {
     fs::copy(CANON_SOURCE_DIR "/tests/compiler/consumer", directory / "consumer");
     configure(directory / "consumer", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON " + options);
@@ -127,9 +102,30 @@ TEST_CASE_METHOD(Consumer, "the installed package works after a move, also in a 
     if (has_avx2()) check_outputs(program);
   }
 
-  // Building this would compile the kernels and the playground a second time, so it is only configured.
   build = directory / "playground";
   configure(CANON_SOURCE_DIR "/examples/own_playground", search + " " CANON_PLAYGROUND_PACKAGES);
+}
+
+// This compiles the kernels and the playground a second time, so it is left to ./run test-installed.
+TEST_CASE_METHOD(Consumer, "a playground built on the installed package trains", "[.][installed-playground]") {
+  configure(CANON_SOURCE_DIR "/examples/own_playground",
+            install_canon() + " -DCMAKE_CXX_FLAGS=-O0 " CANON_PLAYGROUND_PACKAGES);
+  cmake("--build " + quote(build));
+  const auto losses_from = [&](const fs::path& program, const std::string& run) {
+    succeed(quote(program) + R"( train conv-then-nope --task copy-small --settings '{"N": 4}' --context 10)" +
+            " --layers 2 --steps 5 --output " + quote(directory / run));
+    std::vector<double> losses;
+    std::istringstream lines(read_file(directory / run / "metrics.jsonl"));
+    for (std::string line; std::getline(lines, line);) {
+      if (const Json record = Json::parse(line); record.contains("loss")) losses.push_back(record["loss"]);
+    }
+    return losses;
+  };
+  std::vector<double> actual = losses_from(build / "own_playground", "installed-run");
+  std::vector<double> expected = losses_from(CANON_OWN_PLAYGROUND, "this-build-run");
+  REQUIRE(expected.size() > 1);
+  REQUIRE(actual.size() == expected.size());
+  CHECK(testing::difference(column(actual), column(expected)) < 1e-3);
 }
 #endif
 

@@ -7,6 +7,7 @@ target_compile_definitions(compiler_tests PRIVATE
   CANON_CMAKE="${CMAKE_COMMAND}"
   CANON_CONFIGURE="'-G${CMAKE_GENERATOR}' '-DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}' '-DEigen3_DIR=${Eigen3_DIR}'"
   CANON_PLAYGROUND_PACKAGES="'-Dnlohmann_json_DIR=${nlohmann_json_DIR}' '-DCLI11_DIR=${CLI11_DIR}'"
+  CANON_OWN_PLAYGROUND="$<TARGET_FILE:own_playground>"
   CANON_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
   CANON_BINARY_DIR="${PROJECT_BINARY_DIR}"
   $<$<BOOL:${CANON_INSTALL}>:CANON_INSTALLS>)
@@ -16,6 +17,15 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
            COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -march=cooperlake -c ${PROJECT_SOURCE_DIR}/src/cpu_float.cpp -o avx512.o
                    -I${PROJECT_SOURCE_DIR}/include "-I$<JOIN:$<TARGET_PROPERTY:Eigen3::Eigen,INTERFACE_INCLUDE_DIRECTORIES>,;-I>"
            COMMAND_EXPAND_LISTS)
+
+  # The probe has the command's flags and uses AVX, whether or not the command does on this processor.
+  add_library(avx_probe OBJECT compiler/avx_probe.cpp)
+  target_compile_options(avx_probe PRIVATE -mavx)
+  target_link_libraries(avx_probe PRIVATE light_example)
+  add_test(NAME "the command's code clears the upper halves of vector registers"
+           COMMAND ${CMAKE_COMMAND} -DOBJDUMP=${CMAKE_OBJDUMP}
+                   "-DOBJECTS=$<TARGET_OBJECTS:avx_probe>;$<TARGET_OBJECTS:subcommands>;$<TARGET_OBJECTS:canon_playground>"
+                   -P ${CMAKE_CURRENT_SOURCE_DIR}/compiler/vzeroupper.cmake)
 endif()
 
 add_test(NAME "example: embed" COMMAND embed)

@@ -3,16 +3,21 @@
 #pragma once
 
 #include <canon/cuda.cuh>
+#include <cstdlib>
 #include <iostream>
 
 /// Forward, reverse or random, modulo 3. A real card ignores it.
 void set_thread_order(int order);
 
-/// CTest reports a test that prints this as skipped.
+bool is_emulated();
+
+/// CTest reports a test that prints this as skipped. `./run gpu` sets CANON_REQUIRE_CARD, so there it fails.
 inline bool no_card() {
   const char* reason = canon::Cuda::unavailable();
-  if (reason != nullptr) std::cout << "SKIPPED: " << reason << '\n';
-  return reason != nullptr;
+  if (reason == nullptr) return false;
+  canon::require(std::getenv("CANON_REQUIRE_CARD") == nullptr, reason);
+  std::cout << "SKIPPED: " << reason << '\n';
+  return true;
 }
 
 /// A device on a stream of its own, with so few blocks that their loops over further work are always tested.

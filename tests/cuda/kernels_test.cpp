@@ -124,6 +124,7 @@ TEST_CASE("Canon") {
   }
   check(CanonCase{.rows = 126, .cols = 136, .offsets = {0, 63, 126}});
   check(CanonCase{64, 3}, 4);
+  check(CanonCase{.rows = 24, .cols = 16, .offsets = {0, 2, 5, 24}, .history = true, .slots = {2, no_slot, 0}});
 }
 
 TEST_CASE("Canon on 65,536 channels or sequences") {
@@ -161,6 +162,13 @@ TEST_CASE("the fusions") {
     check(CanonRotateCase{{canon}, {{2, 16, taps == 2 ? 16 : 8}, 4, 1}});
     check(CanonRotateCase{{canon}, {{2, 16, 6, 100, RopePairs::Adjacent}, 2, 2}});
   }
+}
+
+TEST_CASE("the fusions continue a history") {
+  if (no_card()) return;
+  const CanonCase canon{.rows = 13, .cols = 32, .offsets = {0, 2, 3, 13}, .history = true, .slots = {1, no_slot, 0}};
+  check(NormCanonCase{{canon}});
+  check(CanonRotateCase{{canon}, {{1, 16, 16}, 1, 1}});
 }
 
 TEST_CASE("products") {

@@ -1,7 +1,9 @@
 // Whole models on the CUDA back end, against the CPU and against the authors' outputs.
 #include "reference/models.hpp"
 
+#include <canon/model/presets.hpp>
 #include <canon/playground/device_learner.hpp>
+#include <tuple>
 
 #include "device_test.hpp"
 #include "hybrid.hpp"
@@ -192,6 +194,32 @@ TEST_CASE("a decoding step is captured in a graph and replayed") {
   CHECK(session.position(1) == 7);
   CHECK(cudaGraphExecDestroy(step) == cudaSuccess);
   CHECK(cudaGraphDestroy(graph) == cudaSuccess);
+}
+
+TEST_CASE("with the CPU as the reference, every preset has its logits, loss and gradients") {
+  if (no_card()) return;
+  const std::vector<Token> tokens = random_tokens(19, 11);
+  Batch batch;
+  batch.add(tokens);
+  const auto check_model = [&](const char* name, const DynamicModel& model) {
+    CAPTURE(name);
+    const auto results = [&](const auto& device) {
+      const auto weights = lively_weights<float>(model.layout(), {}, device);
+      Gradients gradients(weights);
+      const double loss = Backprop(model, weights).backward(batch, gradients).cross_entropy;
+      return std::tuple{logits_of(model, weights, tokens, {17, 1}), loss, downloaded(device, gradients.flat())};
+    };
+    const auto [logits, loss, gradients] = results(test_device());
+    const auto [cpu_logits, cpu_loss, cpu_gradients] = results(Cpu{});
+    CHECK(difference(logits.view(), cpu_logits.view()) <= Tolerance<float>::logits);
+    CHECK(near(loss, cpu_loss, Tolerance<float>::loss));
+    CHECK(relative_difference(gradients.view(), cpu_gradients.view()) <= Tolerance<float>::gradient);
+  };
+  set_thread_order(2);
+  presets::for_each([&]<class Preset>(const char* name, std::type_identity<Preset>) {
+    check_model(name, DynamicModel(describe(Preset({.vocab = 11, .width = 16, .layers = 1}))));
+  });
+  check_model("the hybrid, which has experts, ALiBi and Mamba-1", hybrid());
 }
 
 TEST_CASE("reference: every model") {

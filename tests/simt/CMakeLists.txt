@@ -1,5 +1,13 @@
 # The CUDA kernels' own source, built by the C++ compiler against stand-in headers.
-find_package(Boost REQUIRED COMPONENTS context)
+if(CANON_SIMT STREQUAL "AUTO")
+  find_package(Boost QUIET COMPONENTS context)
+else()
+  find_package(Boost REQUIRED COMPONENTS context)
+endif()
+if(NOT TARGET Boost::context)
+  message(STATUS "No Boost.Context, so the CUDA kernels will not be tested on the emulator")
+  return()
+endif()
 
 add_library(simt STATIC scheduler.cpp runtime.cpp blas.cpp)
 target_include_directories(simt BEFORE PUBLIC include)

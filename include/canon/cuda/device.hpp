@@ -29,8 +29,8 @@ void run_on_cuda(const Cuda& cuda, const Op& op, Arena& scratch);
 
 }  // namespace detail
 
-/// Queues all work on one stream of the current card, which must be current whenever this is used. Only download() and
-/// synchronize() wait for the stream.
+/// Queues all work on one stream of the current card, which must be current whenever this is used. download() and
+/// synchronize() wait for the stream, and upload() may.
 /// Copies share a cuBLAS handle and its workspace, so use them from one thread at a time.
 class Cuda {
  public:
@@ -105,7 +105,8 @@ class Cuda {
   void copy(View<T> to, std::type_identity_t<View<const T>> from) const {
     transfer(to, from, cudaMemcpyDeviceToDevice);
   }
-  /// Pageable host memory may be reused as soon as this returns. Pinned memory is read later.
+  /// Pageable host memory may be reused as soon as this returns, and to allow that the driver may wait for the stream.
+  /// Pinned memory is read later, with no wait.
   template <class T>
   void upload(View<T> to, std::type_identity_t<View<const T>> host) const {
     transfer(to, host, cudaMemcpyHostToDevice);

@@ -17,6 +17,14 @@ constexpr View<T> operand_tile(Carver& carver, Index rows, Index cols) {
 }
 constexpr View<float> result_tile(Carver& carver, Index rows, Index cols) { return carver.tile<float>(rows, cols, 4); }
 
+/// Whether the architecture that nvcc is compiling for has tensor cores for the 16-bit type T.
+template <class T>
+#ifdef __CUDA_ARCH__
+inline constexpr bool has_tensor_cores = __CUDA_ARCH__ >= (std::same_as<T, Bf16> ? 800 : 700);
+#else
+inline constexpr bool has_tensor_cores = true;
+#endif
+
 /// c = a·b or c += a·b, with either factor transposed. It ends with a barrier.
 template <bool TransposeA, bool TransposeB, class T>
 __device__ void multiply(const View<float>& c, const View<T>& a, const View<T>& b, bool add) {
@@ -27,6 +35,10 @@ __device__ void multiply(const View<float>& c, const View<T>& a, const View<T>& 
     block_for(c.rows, c.cols, [&](Index r, Index col) {
       c(r, col) = (add ? c(r, col) : 0) + sum_of(depth, [&](Index k) { return *left(r, k) * *right(k, col); });
     });
+  } else if constexpr (!has_tensor_cores<T>) {
+    static_assert(has_tensor_cores<T>,
+                  "canon: attention in this type needs sm_80 or later, which is not nvcc's default; "
+                  "set CMAKE_CUDA_ARCHITECTURES to 80 or more, or pass -arch=sm_80");
   } else {
     namespace wmma = nvcuda::wmma;
     using Native = std::conditional_t<std::same_as<T, Bf16>, __nv_bfloat16, __half>;

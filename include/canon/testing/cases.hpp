@@ -10,16 +10,33 @@ struct CanonCase {
   Index rows = 0, cols = 0, taps = 4;
   bool bias = false, residual = true, silu = false;
   std::vector<Index> offsets{};
+  bool history = false;        ///< Whether each sequence continues a random history, which is the operands' `state`.
+  std::vector<Index> slots{};  ///< As in Sequences.
 
-  Shapes shapes() const { return {{{rows, cols}, parameter(taps, cols), parameter(bias ? 1 : 0, cols)}, {rows, cols}}; }
+  Shapes shapes() const {
+    const Index slot_count = slots.empty() ? Sequences{offsets}.count() : std::ranges::max(slots) + 1;
+    return {.inputs = {{rows, cols}, parameter(taps, cols), parameter(bias ? 1 : 0, cols)},
+            .output = {rows, cols},
+            .state = {history ? slot_count * (taps - 1) : 0, cols}};
+  }
   template <class T>
   void forward(const auto& run, const Operands<T>& o) const {
-    run(op::CanonForward<T>{o.in[0], o.in[1], o.y, {}, o.in[2], residual, silu, {offsets}});
+    run(op::CanonForward<T>{o.in[0], o.in[1], o.y, o.state, o.in[2], residual, silu, {offsets, slots}});
   }
   template <class T>
   void backward(const auto& run, const Operands<T>& o) const {
-    run(op::CanonBackward<T>{
-        o.in[0], o.in[1], o.dy, o.gradient[0], o.sum[1], {}, o.in[2], residual, silu, {offsets}, o.sum[2]});
+    run(op::CanonBackward<T>{.x = o.in[0],
+                             .taps = o.in[1],
+                             .dy = o.dy,
+                             .dx = o.gradient[0],
+                             .dtaps = o.sum[1],
+                             .history = o.state,
+                             .bias = o.in[2],
+                             .residual = residual,
+                             .silu = silu,
+                             .sequences = {offsets, slots},
+                             .dbias = o.sum[2],
+                             .dhistory = o.dstate});
   }
 };
 

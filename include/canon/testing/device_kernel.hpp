@@ -75,6 +75,8 @@ class DeviceKernel {
     operands_.y = mirror(stored_, host.y, gap);
     operands_.dy = mirror(stored_, host.dy, gap);
     operands_.saved = mirror(sums_, host.saved, gap);
+    operands_.state = mirror(stored_, host.state, gap);
+    operands_.dstate = mirror(stored_, host.dstate, gap);
     operands_.tokens = upload(shapes_.tokens);
     operands_.indices = upload(shapes_.indices);
     operands_.scalar = upload(std::vector{0.0});
@@ -86,12 +88,19 @@ class DeviceKernel {
   /// Runs each pass once, on a new DeviceKernel, and raises an Error if a result differs from the CPU's.
   void check() {
     const Operands<float> host = host_.operands();
+    const Matrix<float> earlier_state(host.state);
     forward();
     host_.forward();
     compare("the output", stored_, operands_.y, host.y);
+    compare("the updated state", stored_, operands_.state, host.state);
+    for (std::size_t i = 0; i < shapes_.inputs.size(); ++i) {
+      if (!shapes_.inputs[i].scratch) compare(detail::join("input ", i), stored_, operands_.in.at(i), host.in.at(i));
+    }
     if constexpr (Kernel<float, Case>::has_backward) {
+      set_state(earlier_state.view());
       backward();
       host_.backward();
+      compare("the state's gradient", stored_, operands_.dstate, host.dstate);
       for (std::size_t i = 0; i < shapes_.inputs.size(); ++i) {
         if (shapes_.inputs[i].scratch) continue;
         compare(detail::join("gradient ", i), stored_, operands_.gradient.at(i), host.gradient.at(i));
@@ -108,6 +117,14 @@ class DeviceKernel {
   auto runner() {
     scratch_.reset();
     return [this](const auto& op) { device_.run(op, scratch_); };
+  }
+
+  /// On both sides.
+  void set_state(View<const float> values) {
+    if (!values) return;
+    std::copy_n(values.data, values.size(), host_.operands().state.data);
+    const std::vector<T> rounded(values.data, values.data + values.size());
+    device_.upload(operands_.state, {rounded.data(), values.rows, values.cols});
   }
 
   /// The host's values are rounded too, so that both sides start from the same numbers.

@@ -20,11 +20,22 @@ struct FusionCase {
 
   template <class T>
   op::CanonForward<T> conv(const Operands<T>& o, View<T> x, View<T> y) const {
-    return {x, o.in[1], y, {}, o.in[2], canon.residual, canon.silu, {canon.offsets}};
+    return {x, o.in[1], y, o.state, o.in[2], canon.residual, canon.silu, {canon.offsets, canon.slots}};
   }
   template <class T>
   op::CanonBackward<T> conv_backward(const Operands<T>& o, View<T> x, View<T> dy, View<T> dx) const {
-    return {x, o.in[1], dy, dx, o.sum[1], {}, o.in[2], canon.residual, canon.silu, {canon.offsets}, o.sum[2]};
+    return {.x = x,
+            .taps = o.in[1],
+            .dy = dy,
+            .dx = dx,
+            .dtaps = o.sum[1],
+            .history = o.state,
+            .bias = o.in[2],
+            .residual = canon.residual,
+            .silu = canon.silu,
+            .sequences = {canon.offsets, canon.slots},
+            .dbias = o.sum[2],
+            .dhistory = o.dstate};
   }
 };
 
@@ -72,6 +83,7 @@ struct CanonGateCase : FusionCase {
   }
   template <class T>
   void backward(const auto& run, const Operands<T>& o) const {
+    require(!canon.history, "CanonGateCase: the backward pass of this fusion takes no history");
     const View<T> du = o.gradient[3];
     dispatch(run,
              op::CanonGateBackward<T>{conv(o, o.in[0], o.in[3]),

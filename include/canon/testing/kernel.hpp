@@ -3,8 +3,8 @@
 
 #include <array>
 #include <canon/cpu.hpp>
+#include <canon/testing/expected.hpp>
 #include <canon/testing/matrix.hpp>
-#include <canon/testing/plain.hpp>
 #include <vector>
 
 namespace canon::testing {
@@ -30,6 +30,8 @@ struct Shapes {
   bool in_place = false;  ///< y starts as the first input, and that input's gradient as dy.
   std::vector<Token> tokens{};
   std::vector<Index> indices{};
+  /// What the forward pass reads and then updates, such as Canon's history. The backward pass gets it as it was.
+  Operand state{};
 
   /// Of the inputs and the output.
   Index elements() const {
@@ -48,6 +50,8 @@ struct Operands {
   const Token* tokens = nullptr;
   const Index* indices = nullptr;
   double* scalar = nullptr;
+  View<T> state{};
+  View<T> dstate{};  ///< On entry the gradient of the updated state, and on return that of the earlier one.
 };
 
 /// A Case has `Shapes shapes()`, and `forward(run, operands)`, which passes its operations to `run` for any scalar.
@@ -69,7 +73,12 @@ class Kernel {
     }
     y_ = shapes_.in_place ? inputs_[0] : Matrix<T>(shapes_.output.rows, shapes_.output.cols, unwritten, gap);
     saved_ = Matrix<T>(shapes_.saved.rows, shapes_.saved.cols, unwritten, gap);
+    const auto random_state = [&](double low, double high) {
+      return Matrix<T>::uniform(shapes_.state.rows, shapes_.state.cols, random, low, high, gap);
+    };
+    state_ = random_state(shapes_.state.low, shapes_.state.high);
     if (!has_backward) return;
+    dstate_ = random_state(-1, 1);
     dy_ = Matrix<T>::uniform(shapes_.output.rows, shapes_.output.cols, random, -1, 1, gap);
     if (shapes_.in_place) gradients_[0] = dy_;
   }
@@ -77,34 +86,59 @@ class Kernel {
   void forward() { case_.forward(runner(), operands()); }
   void backward() { case_.backward(runner(), operands()); }
 
-  /// Runs each pass once, on a new Kernel, and raises an Error if a result is wrong. The gradients are checked along
-  /// a random direction: one for each input, or with `quick` one for all.
+  /// Runs each pass once, on a new Kernel, and raises an Error if a result is wrong. The state, the scalar and the
+  /// inputs that are not scratch are results too. The gradients are checked along a random direction: one for each
+  /// input, or with `quick` one for all.
   void check(bool quick = false) {
-    constexpr bool is_double = std::same_as<T, double>;
-    const Inputs exact = widened();
-    const Matrix<double> expected = reference(exact);
+    const Values start = widened();
+    const Values expected = reference(start);
+    const Matrix<T> earlier_state = state_;
     forward();
-    const double error = relative_difference(y_.view(), expected.view());
-    require(error <= (is_double ? 1e-12 : 2e-5), "the output is off by ", error, " of its largest entry");
-    require(y_.gaps_untouched() && saved_.gaps_untouched(), "the forward pass wrote between rows");
+    check_result("the output", y_, expected.y);
+    check_result("the updated state", state_, expected.state);
+    for (std::size_t i = 0; i < inputs_.size(); ++i) {
+      if (!shapes_.inputs[i].scratch) check_result(detail::join("input ", i), inputs_[i], expected.inputs[i]);
+    }
+    require(std::abs(scalar_ - expected.scalar) <= forward_tolerance * std::abs(expected.scalar), "the scalar is ",
+            scalar_, ", not ", expected.scalar);
+    require(saved_.gaps_untouched(), "the forward pass wrote between rows");
     if constexpr (has_backward) {
       const Matrix<T> dy = dy_;
+      const Matrix<T> dstate = dstate_;
+      state_ = earlier_state;
       backward();
       dy_ = dy;  // Some backward passes overwrite it.
-      const double output_size = std::sqrt(inner_product(expected.view(), expected.view()));
-      const Index step = quick ? std::ssize(exact) : 1;
-      for (Index i = 0; i < std::ssize(exact); i += step)
-        check_gradients(exact, i, i + step, output_size, is_double ? 1e-6 : 1e-4);
+      const double output_size = std::sqrt(inner_product(expected.y.view(), expected.y.view()));
+      const Index count = std::ssize(inputs_) + (state_.view() ? 1 : 0);
+      const Index step = quick ? count : 1;
+      for (Index i = 0; i < count; i += step) check_gradients(start, dstate, i, i + step, output_size);
     }
   }
 
   Operands<T> operands() {
-    return {views(inputs_),  views(gradients_),     views(gradients_),      y_.view(), dy_.view(),
-            present(saved_), shapes_.tokens.data(), shapes_.indices.data(), &scalar_};
+    return {.in = views(inputs_),
+            .gradient = views(gradients_),
+            .sum = views(gradients_),
+            .y = y_.view(),
+            .dy = dy_.view(),
+            .saved = present(saved_),
+            .tokens = shapes_.tokens.data(),
+            .indices = shapes_.indices.data(),
+            .scalar = &scalar_,
+            .state = present(state_),
+            .dstate = present(dstate_)};
   }
 
  private:
-  using Inputs = std::vector<Matrix<double>>;
+  static constexpr double forward_tolerance = std::same_as<T, double> ? 1e-12 : 2e-5;
+  static constexpr double gradient_tolerance = std::same_as<T, double> ? 1e-6 : 1e-4;
+
+  /// All that a forward pass reads or writes, in double.
+  struct Values {
+    std::vector<Matrix<double>> inputs;
+    Matrix<double> state, y;
+    double scalar = 0;
+  };
 
   auto runner() {
     scratch_.reset();
@@ -122,51 +156,68 @@ class Kernel {
     return matrix.view() ? matrix.view() : View<U>{};
   }
 
-  Inputs widened() const {
-    Inputs exact;
-    for (const Matrix<T>& input : inputs_) exact.emplace_back(input.view());
-    return exact;
+  Values widened() const {
+    Values values;
+    for (const Matrix<T>& input : inputs_) values.inputs.emplace_back(input.view());
+    values.state = Matrix<double>(state_.view());
+    return values;
   }
 
-  Matrix<double> reference(Inputs inputs) const {
-    Matrix<double> y = shapes_.in_place ? inputs[0] : Matrix<double>(shapes_.output.rows, shapes_.output.cols);
+  /// The values after the reference's forward pass.
+  Values reference(Values values) const {
+    values.y = shapes_.in_place ? values.inputs[0] : Matrix<double>(shapes_.output.rows, shapes_.output.cols);
     Matrix<double> saved(shapes_.saved.rows, shapes_.saved.cols);
-    double scalar = 0;
-    case_.forward([](const auto& op) { detail::plain::run(op); }, Operands<double>{.in = views(inputs),
-                                                                                   .y = y.view(),
-                                                                                   .saved = present(saved),
-                                                                                   .tokens = shapes_.tokens.data(),
-                                                                                   .indices = shapes_.indices.data(),
-                                                                                   .scalar = &scalar});
-    return y;
+    const Operands<double> exact{.in = views(values.inputs),
+                                 .y = values.y.view(),
+                                 .saved = present(saved),
+                                 .tokens = shapes_.tokens.data(),
+                                 .indices = shapes_.indices.data(),
+                                 .scalar = &values.scalar,
+                                 .state = present(values.state)};
+    case_.forward([](const auto& op) { detail::expected::run(op); }, exact);
+    return values;
   }
 
-  void check_gradients(const Inputs& exact, Index first, Index end, double output_size, double tolerance) const {
+  static void check_result(const std::string& name, const Matrix<T>& actual, const Matrix<double>& expected) {
+    const double error = relative_difference(actual.view(), expected.view());
+    require(error <= forward_tolerance, name, " is off by ", error, " of its largest entry");
+    require(actual.gaps_untouched(), "the forward pass wrote between rows");
+  }
+
+  /// Checks the gradients of the inputs from `first` up to `end`. The state counts as one more input, after the others.
+  /// `dstate` is the gradient of the updated state that the backward pass was given.
+  void check_gradients(const Values& start, const Matrix<T>& dstate, Index first, Index end, double output_size) const {
     constexpr double step = 1e-5;
     Random random(first);
-    Inputs ahead = exact;
-    Inputs behind = exact;
+    Values ahead = start;
+    Values behind = start;
     double analytic = 0;
     double squares = 0;
     for (Index i = first; i < end; ++i) {
-      if (shapes_.inputs[i].scratch) continue;
-      require(gradients_[i].gaps_untouched(), "the backward pass wrote between the rows of gradient ", i);
-      Matrix<double> own(gradients_[i].view());
-      if (shapes_.inputs[i].gradient_added) own.apply([](double value) { return value - 1; });
-      const auto direction = Matrix<double>::uniform(own.view().rows, own.view().cols, random);
-      add_scaled(ahead[i].view(), step, direction.view());
-      add_scaled(behind[i].view(), -step, direction.view());
-      analytic += inner_product(own.view(), direction.view());
-      squares += inner_product(own.view(), own.view());
+      const bool is_state = i == std::ssize(inputs_);
+      if (!is_state && shapes_.inputs[i].scratch) continue;
+      const Matrix<T>& computed = is_state ? dstate_ : gradients_[i];
+      require(computed.gaps_untouched(), "the backward pass wrote between the rows of gradient ", i);
+      Matrix<double> gradient(computed.view());
+      if (!is_state && shapes_.inputs[i].gradient_added) gradient.apply([](double value) { return value - 1; });
+      const auto direction = Matrix<double>::uniform(gradient.view().rows, gradient.view().cols, random);
+      add_scaled((is_state ? ahead.state : ahead.inputs[i]).view(), step, direction.view());
+      add_scaled((is_state ? behind.state : behind.inputs[i]).view(), -step, direction.view());
+      analytic += inner_product(gradient.view(), direction.view());
+      squares += inner_product(gradient.view(), gradient.view());
     }
-    Matrix<double> change = reference(std::move(ahead));
-    add_scaled(change.view(), -1, reference(std::move(behind)).view());
-    const double numeric = inner_product(change.view(), dy_.view()) / (2 * step);
+    ahead = reference(std::move(ahead));
+    behind = reference(std::move(behind));
+    add_scaled(ahead.y.view(), -1, behind.y.view());
+    add_scaled(ahead.state.view(), -1, behind.state.view());
+    const double numeric =
+        (inner_product(ahead.y.view(), dy_.view()) + inner_product(ahead.state.view(), dstate.view())) / (2 * step);
     // Where a gradient is zero in exact arithmetic, what is left is the rounding of the differences or of T.
     const double rounding = std::max<double>(1e-9, std::numeric_limits<T>::epsilon()) * output_size;
-    require(std::abs(analytic - numeric) <= tolerance * std::sqrt(squares) + rounding,
-            "along a random direction, gradient ", first, " gives ", analytic, ", but finite differences give ",
-            numeric);
+    require(std::abs(analytic - numeric) <= gradient_tolerance * std::sqrt(squares) + rounding,
+            "along a random direction, ",
+            first == std::ssize(inputs_) ? "the state's gradient" : detail::join("gradient ", first), " gives ",
+            analytic, ", but finite differences give ", numeric);
   }
 
   Case case_;
@@ -174,7 +225,7 @@ class Kernel {
   Cpu cpu_;
   Arena scratch_{Cpu::allocate};
   std::vector<Matrix<T>> inputs_, gradients_;
-  Matrix<T> y_, dy_, saved_;
+  Matrix<T> y_, dy_, saved_, state_, dstate_;
   double scalar_ = 0;
 };
 
