@@ -12,8 +12,8 @@ struct GatedConv {
   canon::State history;
 
   GatedConv(const canon::Scope& s, Options)
-      : d(s.width), in(s.param("in", 2 * d, d)), taps(s.param("taps", 4, d)), out(s.param("out", d, d)),
-        history(s.state(3, d)) {}
+      : d(s.width), in(s.param("in", 2 * d, d)), taps(s.param(canon::Role::Taps, "taps", d, 4, {})),
+        out(s.param("out", d, d)), history(s.state(3, d)) {}
 
   canon::Index site_width() const { return 2 * d; }  // opts in to Canon-B
 

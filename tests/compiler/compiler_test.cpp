@@ -72,6 +72,23 @@ TEST_CASE("a bad composition is one short compile error") {
   check_misuse("using M = LanguageModel<Gla>;", "made of blocks");
 }
 
+TEST_CASE("an argument of the wrong kind is one short compile error") {
+  const auto given = [](const std::string& statement) {
+    return "void f(const LanguageModel<Block<>>& model, const Parameters<float>& weights, Session<float>& session,\n"
+           "std::vector<Token> tokens, std::vector<std::int64_t> wide, std::vector<float> list, View<float> logits,\n"
+           "std::span<const Index> slots, Status status) {\n" +
+           statement + ";\n}";
+  };
+  for (const char* call : {"session.forward(wide, logits)", "session.forward(wide, list, &status)",
+                           "session.forward(std::span(wide), {}, {.slots = slots})", "Batch().add(wide)",
+                           "generate(session, wide, {.max_tokens = 3})"})
+    check_misuse(given(call), "Copy the ids into a std::vector<canon::Token>");
+  check_misuse(given("session.forward(tokens, list)"), "Give the logits as view_of");
+  for (const char* call : {"Trainer t(model, weights)", "Trainer<float> t(model, weights, {.rate = {}})",
+                           "AdamW a(weights)", "Muon m(weights, {.rate = 1})"})
+    check_misuse(given(call), "Const weights cannot be trained");
+}
+
 TEST_CASE("the type of any spec compiles") {
   const BlockSpec odd{AttentionSpec{.position = HardAlibi::Options{}},
                       ExpertsSpec{{false, Activation::Gelu}},

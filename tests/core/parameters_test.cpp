@@ -66,7 +66,7 @@ TEST_CASE("slices can be bound to separate tensors of other types") {
   Parameters<float> weights = bound_to(View<const float>{k.data(), 2, 4});
   CHECK(weights.slices(table.qk)[0].type == DType::BF16);
   CHECK(weights.slices(table.qk)[1].data == k.data());
-  CHECK_ERROR("read-only", weights.writable("attn.k"));
+  CHECK_ERROR("read-only memory; to change it, load the weights without .map", weights.writable("attn.k"));
   CHECK_ERROR("attn.k is [4, 2], expected [2, 4]", bound_to(View<const float>{k.data(), 4, 2}));
   CHECK_ERROR("bound together", bound_to({}));
 }

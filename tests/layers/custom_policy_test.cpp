@@ -56,6 +56,21 @@ struct Forgetful : GatedConv {
   }
 };
 
+/// Registers its taps and a gain as matrices.
+struct MatrixTaps {
+  using Slot = TokenMixerSlot;
+  struct Options {};
+  Param taps, gain;
+  State history;
+
+  MatrixTaps(const Scope& s, Options)
+      : taps(s.param("taps", 4, s.width)), gain(s.param("gain", 1, s.width)), history(s.state(3, s.width)) {}
+
+  auto operator()(auto& ctx, auto x, const auto& /*site*/) const {
+    return rms_norm(ctx, conv(ctx, x, taps, history), gain, {});
+  }
+};
+
 /// Carries a second stream, which holds the previous sublayer's input.
 struct TwoStreams {
   using Slot = ResidualSlot;
@@ -108,4 +123,19 @@ TEST_CASE("a residual scheme can carry several streams") {
 TEST_CASE("the suite catches faulty mixers") {
   CHECK_ERROR("gradients", check_mixers<Square, SwiGlu>("SwiGlu", {.slope = 2.001}));
   CHECK_ERROR("splits", check_mixers<Forgetful, SwiGlu>("SwiGlu"));
+}
+
+TEST_CASE("a user's mixer runs with 16-bit matrices, even if its taps are one") {
+  const auto check = [](const auto& model) {
+    const auto narrow = with_matrices_as(DType::BF16, lively_weights<float>(model.layout()));
+    const auto widened = with_matrices_as(DType::F32, narrow);
+    const std::vector<Token> tokens = random_tokens(20, 11);
+    CHECK(difference(logits_of(model, narrow, tokens, {7, 1}).view(), logits_of(model, widened, tokens).view()) < 1e-5);
+    // The workspace is sized with no weights at hand.
+    const Index bytes = Session<float>::memory_needed(model, Cpu{}).workspace;
+    const Buffer workspace = Cpu::allocate(bytes);
+    CHECK_NOTHROW(Session(model, narrow, {.workspace = {workspace.get(), static_cast<std::size_t>(bytes)}}));
+  };
+  check(LanguageModel<Block<GatedConv>>({.vocab = 11, .width = 16}));
+  check(LanguageModel<Block<MatrixTaps>>({.vocab = 11, .width = 16}));
 }

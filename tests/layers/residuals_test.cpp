@@ -23,6 +23,8 @@ ModelSpec with_residual(const ResidualSpec& residual) {
 /// Tensors of one name get the same values in every model. Those whose names end with `scaled` are then multiplied.
 Matrix<double> logits_with(const ModelSpec& spec, const Overrides& overrides = {}, const Overrides& scaled = {}) {
   const DynamicModel model(spec);
+  detail::check_overrides(model.layout(), overrides);
+  detail::check_overrides(model.layout(), scaled);
   Parameters<double> weights(Cpu{}, model.layout());
   for (const ParamEntry& entry : model.layout().params()) {
     for (const Slice& slice : entry.slices) {
@@ -57,7 +59,9 @@ TEST_CASE("suite: residual schemes") {
     ModelSpec spec = with_residual(residual);
     spec.norm_eps = 1e-5;
     const DynamicModel model(spec);
-    const Overrides mixed{{"mix_bias", 0.2}};  // Or else the streams would hardly mix.
+    Overrides mixed;
+    if (residual.kind == Kind::Mhc || residual.kind == Kind::Hyper)
+      mixed = {{"mix_bias", 0.2}};  // Or else the streams would hardly mix.
     CHECK_NOTHROW(ModelChecks(model, mixed).all());
     CHECK_NOTHROW(ModelChecks(model).single_precision(model));
   }

@@ -116,3 +116,40 @@ TEST_CASE("a batch in groups gives the same loss and gradients in less memory") 
   CHECK(in_groups.peak_bytes() < at_once.peak_bytes());
   CHECK_ERROR("group_tokens is -1", Backprop(model, weights, {.group_tokens = -1}));
 }
+
+TEST_CASE("the logits of a large vocabulary are held a block at a time") {
+  constexpr Index vocab = 128256;
+  const LanguageModel<Block<Canon<>>> model({.vocab = vocab, .width = 8, .block = {.mixer = {.heads = 1}}});
+  const Parameters<float> weights(Cpu{}, model.layout());
+  Gradients gradients(weights);
+  const auto peak_for = [&](Index tokens) {
+    Batch batch;
+    batch.add(random_tokens(tokens + 1, vocab));
+    Backprop backprop(model, weights);
+    backprop.backward(batch, gradients);
+    return backprop.peak_bytes();
+  };
+  // All else that 520 more tokens need is less than the logits of four.
+  CHECK(peak_for(780) - peak_for(260) < 4 * vocab * 4);
+}
+
+TEST_CASE("blocks of logits give the loss and gradients of whole ones") {
+  constexpr Index vocab = Index{1} << 17;
+  const LanguageModel<Block<>> model({.vocab = vocab, .width = 4, .block = {.mixer = {.heads = 1}}, .tied = true});
+  auto weights = lively_weights<double>(model.layout());
+  Batch batch;
+  for (const Index length : {101, 90, 75}) batch.add(random_tokens(length, vocab, length));
+  batch.targets[88] = no_target;
+  REQUIRE(std::ssize(batch.tokens) > 2 * detail::head_block_rows<Cpu>(vocab));
+
+  // A sequence at a time, each is one block.
+  Gradients blocked(weights);
+  Gradients whole(weights);
+  Backprop together(model, weights, {.z_loss = 0.01});
+  const Loss loss = together.backward(batch, blocked);
+  const Loss expected = Backprop(model, weights, {.group_tokens = 1, .z_loss = 0.01}).backward(batch, whole);
+  CHECK(near(loss.cross_entropy, expected.cross_entropy, 1e-12));
+  CHECK(near(loss.auxiliary, expected.auxiliary, 1e-12));
+  CHECK(near(together.evaluate(batch).cross_entropy, expected.cross_entropy, 1e-12));
+  CHECK(relative_difference(blocked.flat(), whole.flat()) < 1e-12);
+}

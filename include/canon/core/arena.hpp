@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 namespace canon {
@@ -36,6 +37,21 @@ class Arena {
   explicit Arena(std::span<std::byte> memory) : base_(memory.data()), capacity_(std::ssize(memory)) {
     require(reinterpret_cast<std::uintptr_t>(base_) % alignment == 0, "supplied memory must be aligned to ", alignment,
             " bytes");
+  }
+
+  /// The source is left empty. If it could grow, it still can.
+  Arena(Arena&& source) noexcept { *this = std::move(source); }
+  Arena& operator=(Arena&& source) noexcept {
+    if (this == &source) return *this;
+    allocate_ = source.allocate_;
+    owned_ = std::move(source.owned_);
+    overflow_ = std::exchange(source.overflow_, std::vector<Overflow>{});
+    base_ = std::exchange(source.base_, nullptr);
+    capacity_ = std::exchange(source.capacity_, 0);
+    used_ = std::exchange(source.used_, 0);
+    peak_ = std::exchange(source.peak_, 0);
+    measuring_ = source.measuring_;
+    return *this;
   }
 
   /// Only counts. Its addresses lead nowhere, and kernels that are given it take their scratch but do no work.

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <canon/core/error.hpp>
+#include <canon/core/mistakes.hpp>
 #include <canon/core/scalar.hpp>
 #include <cstdint>
 #include <span>
@@ -35,6 +36,8 @@ struct Batch {
     }
     offsets.push_back(std::ssize(tokens));
   }
+  template <detail::WrongTokens Ids>
+  void add(Ids&&, detail::Anything = {}) = delete;  // Copy the ids into a std::vector<canon::Token>.
 };
 
 }  // namespace canon

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <canon/core/error.hpp>
+#include <canon/core/finite.hpp>
 #include <canon/core/scalar.hpp>
 #include <cmath>
 #include <string_view>
@@ -17,7 +18,7 @@ template <Storage To, Storage From>
 To convert_in_range(From value, std::string_view label) {
   const To result = convert<To>(value);
   if constexpr (sizeof(To) <= sizeof(From) && !std::same_as<To, From>) {
-    require(!std::isinf(convert<double>(result)) || std::isinf(convert<double>(value)), label, " holds ",
+    require(!is_infinite(convert<double>(result)) || is_infinite(convert<double>(value)), label, " holds ",
             convert<double>(value), ", which is too large for ", float_dtypes[static_cast<std::size_t>(dtype_of<To>)]);
   }
   return result;

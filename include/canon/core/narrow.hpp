@@ -2,6 +2,7 @@
 #pragma once
 
 #include <canon/core/convert.hpp>
+#include <canon/core/float_mode.hpp>
 #include <canon/core/parameters.hpp>
 #include <memory>
 #include <vector>
@@ -12,6 +13,7 @@ namespace canon {
 /// A value that is too large for the type is refused.
 template <std::floating_point T, std::same_as<Cpu> Device>
 Parameters<T, Device> with_matrices_as(DType type, const Parameters<T, Device>& weights) {
+  const detail::FloatMode mode;
   const auto type_of = [type](const ParamEntry& entry) { return entry.is_matrix() ? type : dtype_of<T>; };
   const auto bytes_of = [&](const ParamEntry& entry) { return entry.size() * size_of(type_of(entry)); };
   Index total = 0;

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <canon/core/device.hpp>
+#include <canon/core/float_mode.hpp>
 #include <canon/core/layout.hpp>
+#include <canon/core/link.hpp>
 #include <functional>
 #include <memory>
 #include <span>
@@ -37,9 +39,9 @@ struct ParameterOptions {
 };
 
 /// Weights on a device, in one buffer unless they are bound to the caller's tensors. Safe to share between threads
-/// that only read it.
+/// that only read it. Sessions and trainers follow it when it moves.
 template <Storage T, class Device = Cpu>
-class Parameters {
+class Parameters : public detail::links::Linkable {
   static_assert(std::floating_point<T> || !std::same_as<Device, Cpu>,
                 "canon: the CPU computes in float or double; bind or map 16-bit weights instead");
 
@@ -74,24 +76,28 @@ class Parameters {
   const Layout& layout() const { return layout_; }
 
   /// The slices of a parameter, each with its own address and type.
-  std::span<const AnyView> slices(Param param) const { return tensors_[param.entry].slices; }
+  std::span<const AnyView> slices(Param param) const { return at(param).slices; }
 
   /// A whole parameter, or an absent view for an absent handle. It must lie in one piece, as type T.
   View<const T> operator[](Param param) const {
     if (!param) return {};
-    const Tensor& tensor = tensors_[param.entry];
+    const Tensor& tensor = at(param);
     if (tensor.owned) return tensor.owned;
     const ParamEntry& entry = layout_[param];
     const AnyView& first = tensor.slices.front();
     require(first.type == dtype_of<T> && (!entry.is_matrix() || tensor.slices.size() == 1), "tensor ",
-            entry.slices[0].name, " is bound in pieces or in another type, so only a product can use it");
+            entry.slices[0].name,
+            " is bound in pieces or in another type, so only a product can use it; register it as Role::Taps, "
+            "Role::Vector or Role::PerChannel");
     return {first.as<T>().data, entry.rows(), entry.cols(), first.stride};
   }
 
-  bool is_bound(Param param) const { return !tensors_[param.entry].owned; }
+  bool is_bound(Param param) const { return !at(param).owned; }
 
   View<T> writable(Param param) {
-    require(!is_bound(param), "tensor ", layout_[param].slices[0].name, " is bound to read-only memory");
+    const bool is_read_only = is_bound(param);
+    require(!is_read_only, "tensor ", layout_[param].slices[0].name,
+            " is bound to read-only memory; to change it, load the weights without .map, or leave it out of `trained`");
     return tensors_[param.entry].owned;
   }
   /// A tensor by name, in device memory and in the shape that its Role gives.
@@ -106,6 +112,11 @@ class Parameters {
     std::vector<AnyView> slices;
     View<T> owned{};
   };
+
+  const Tensor& at(Param param) const {
+    require(param.entry < std::ssize(tensors_), "the weights have been moved from, or belong to another model");
+    return tensors_[param.entry];
+  }
 
   static Index bytes(const ParamEntry& entry) {
     return detail::round_up(entry.size() * detail::bytes_of<T>, Arena::alignment);
@@ -133,6 +144,7 @@ class Parameters {
   }
 
   void initialize(View<T> part, const Slice& slice, std::uint64_t seed) {
+    const detail::FloatMode mode;
     Random random(seed, slice.name);
     std::vector<T> host(part.size());
     for (Index i = 0; i < part.size(); ++i) {

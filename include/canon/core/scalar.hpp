@@ -37,8 +37,11 @@ struct F16 {
     std::uint32_t narrow = 0;
     if (magnitude >= 0x47800000U) {  // 65536 and up
       narrow = magnitude > 0x7f800000U ? 0x7e00U : 0x7c00U;
-    } else if (magnitude < 0x38800000U) {  // Below 2^-14: adding 0.5 rounds to a multiple of 2^-24.
-      narrow = std::bit_cast<std::uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) - 0x3f000000U;
+    } else if (magnitude < 0x38800000U) {  // Below 2^-14: a multiple of 2^-24, in integers for any rounding mode.
+      const std::uint32_t significand = (magnitude & 0x7fffffU) | 0x800000U;
+      const std::uint32_t dropped = 126U - (magnitude >> 23);
+      if (dropped <= 24)
+        narrow = (significand + (1U << (dropped - 1)) - 1 + ((significand >> dropped) & 1U)) >> dropped;
     } else {
       narrow = (magnitude - (112U << 23) + 0xfffU + ((magnitude >> 13) & 1U)) >> 13;
     }

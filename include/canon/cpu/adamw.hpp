@@ -1,5 +1,6 @@
 #pragma once
 
+#include <canon/core/finite.hpp>
 #include <canon/cpu/launch.hpp>
 #include <canon/cpu/math.hpp>
 #include <canon/ops/adamw.hpp>
@@ -29,7 +30,7 @@ template <class T>
 void kernel(const Launch& launch, const op::AdamWStep<T>& op) {
   launch.for_columns(op.weights, [&](Range own) {
     const double norm = std::sqrt(*op.squared_norm);
-    if (!std::isfinite(norm)) return;
+    if (!is_finite(norm)) return;
     const auto step = static_cast<double>(op.step);
     const auto as_pack = [](double value) { return Pack<T>(static_cast<T>(value)); };
     const Pack<T> clip = as_pack(op.clip > 0 && norm > op.clip ? op.clip / norm : 1);

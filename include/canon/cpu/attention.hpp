@@ -106,7 +106,7 @@ class AttentionPass {
           store(own + key, mul_add(load(own + key), Pack<T>(rule.scale), behind * rule.slope));
         });
         const Index hidden = std::clamp<Index>(position - rule.span + 1 - first, 0, k.rows);
-        std::fill_n(own, hidden, -std::numeric_limits<T>::infinity());
+        std::fill_n(own, hidden, -hidden_infinity<T>());
         const T top = std::max(top_[h], row_max(own, k.rows));
         const T rescale = std::exp(top_[h] - top);
         total_[h] = total_[h] * rescale + exp_row(own, own, top, k.rows);

@@ -4,10 +4,10 @@
 // time, and keys and values are the left factor of every product, so they need no transposing.
 #pragma once
 
+#include <canon/core/finite.hpp>
 #include <canon/cpu/dot_product.hpp>
 #include <canon/cpu/launch.hpp>
 #include <canon/ops/attention.hpp>
-#include <limits>
 
 namespace canon::detail::inline CANON_ISA {
 
@@ -59,7 +59,7 @@ struct HeadRule {
 
   /// Applies the mask and the slope to a tile whose first query is `ahead` positions after its first key.
   void apply(View<T> scores, Index ahead) const {
-    const Pack<T> masked(-std::numeric_limits<T>::infinity());
+    const Pack<T> masked(-hidden_infinity<T>());
     for (Index key = 0; key < scores.rows; ++key) {
       const Index nearest = ahead - key;
       if (slope == 0 && nearest >= 0 && nearest + scores.cols <= span) continue;

@@ -19,10 +19,11 @@ void kernel(const Launch& launch, const op::CrossEntropy<T>& op) {
       if (dlogits != nullptr) std::fill_n(dlogits, vocab, T{0});
       return;
     }
+    const T target_logit = logits[target];  // Read first, since the gradient may replace it.
     const T top = row_max(logits, vocab);
     const T total = exp_row(dlogits, logits, top, vocab);
     const double z = std::log(static_cast<double>(total)) + top;
-    losses(r, 0) = z - logits[target];
+    losses(r, 0) = z - target_logit;
     losses(r, 1) = z * z;
     if (dlogits == nullptr) return;
     set_scaled(dlogits, static_cast<T>(op.weight * (1 + 2 * op.z_loss * z)) / total, dlogits, vocab);

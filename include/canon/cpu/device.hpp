@@ -29,7 +29,8 @@ struct CpuOptions {
 namespace detail {
 template <class Op>
 void run_on_cpu(const Cpu& cpu, const Op& op, Arena& scratch);
-}
+inline void share_work(const Cpu& cpu, const std::function<void(Index)>& job);
+}  // namespace detail
 
 /// Runs operations, by default on the calling thread. Copies share their threads, and any thread may use one.
 /// With the same number of threads, results repeat bit for bit.
@@ -39,8 +40,15 @@ class Cpu {
   explicit Cpu(const CpuOptions& options) : threads_(options.threads), bf16_products_(options.bf16_products) {
     require(threads_ >= 1 && threads_ <= 1024, "threads is ", threads_, ", but must be from 1 to 1024");
     if (threads_ == 1) return;
-    parallel_for_ = std::make_shared<const ParallelFor>(options.parallel_for ? options.parallel_for : pool(threads_));
+    if (options.parallel_for) {
+      parallel_for_ = std::make_shared<const ParallelFor>(options.parallel_for);
+    } else {
+      pool_ = std::make_shared<detail::ThreadPool>(threads_);
+    }
   }
+  // Moving copies, so that a device which was moved from still works.
+  Cpu(const Cpu&) = default;
+  Cpu& operator=(const Cpu&) = default;
 
   /// Checks the operation, then runs it with scratch memory from `scratch`. Your own operation needs a member
   /// `void run_on(const Cpu&) const`.
@@ -63,7 +71,8 @@ class Cpu {
   bool bf16_products() const { return bf16_products_; }
   /// Calls job(0) to job(threads() - 1) on the device's threads. The job must not throw.
   void on_each_thread(const std::function<void(Index)>& job) const {
-    threads_ == 1 ? job(0) : (*parallel_for_)(threads_, job);
+    if (pool_) return pool_->assign(job);
+    parallel_for_ ? (*parallel_for_)(threads_, job) : job(0);
   }
 
   static Buffer allocate(Index bytes) {
@@ -94,6 +103,8 @@ class Cpu {
   }
 
  private:
+  friend void detail::share_work(const Cpu& cpu, const std::function<void(Index)>& job);
+
   static constexpr Index huge_page = Index{2} << 20;
 
   template <std::size_t Alignment>
@@ -103,13 +114,16 @@ class Cpu {
     return {static_cast<std::byte*>(memory), [](std::byte* p) { ::operator delete(p, std::align_val_t{Alignment}); }};
   }
 
-  static ParallelFor pool(Index threads) {
-    return [pool = std::make_shared<detail::ThreadPool>(threads)](Index, const auto& job) { pool->run(job); };
-  }
-
   Index threads_ = 1;
   bool bf16_products_ = false;
+  // With more than one thread, it has one of these two.
+  std::shared_ptr<detail::ThreadPool> pool_;
   std::shared_ptr<const ParallelFor> parallel_for_;
 };
+
+/// As on_each_thread, for calls that may all run on one thread if the others are slow to start.
+inline void detail::share_work(const Cpu& cpu, const std::function<void(Index)>& job) {
+  cpu.pool_ ? cpu.pool_->share(job) : cpu.on_each_thread(job);
+}
 
 }  // namespace canon

@@ -63,9 +63,7 @@ void for_scaled_heads(const Launch& launch, const Op& op, const auto& body) {
     const Range own = part_of(heads, i, parts);
     for (Index h = own.first; h < own.end(); ++h) {
       const T p = op.parameter.data[h];
-      factors[h] = op.factor == op::Factor::Plain      ? p
-                   : op.factor == op::Factor::MinusExp ? -std::exp(p)
-                                                       : 1 / (1 + std::exp(-p));
+      factors[h] = op.factor == op::Factor::Plain ? p : op.factor == op::Factor::MinusExp ? -std::exp(p) : sigmoid(p);
     }
     for (Index r = 0; r < op.x.rows; ++r) {
       for (Index h = own.first; h < own.end(); ++h) body(r, h, h * size, size, factors[h]);

@@ -22,6 +22,7 @@
 
 template <class Op>
 [[gnu::noinline]] void canon::detail::run_on_cpu(const Cpu& cpu, const Op& op, Arena& scratch) {
+  const FloatMode mode;
   if constexpr (detail::Fusion<Op>) {
     op.unfused([](const auto& part) { part.check(); });
   } else {

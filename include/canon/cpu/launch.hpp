@@ -2,40 +2,12 @@
 #pragma once
 
 #include <atomic>
+#include <canon/core/float_mode.hpp>
 #include <canon/cpu/device.hpp>
 #include <canon/cpu/simd.hpp>
 #include <functional>
 
 namespace canon::detail::inline CANON_ISA {
-
-/// Treats subnormal numbers as zero while it lives. Decays produce them, and many processors are slow on them.
-class FlushSubnormals {
- public:
-  FlushSubnormals() { set(saved_ | flags); }
-  FlushSubnormals(const FlushSubnormals&) = delete;
-  FlushSubnormals& operator=(const FlushSubnormals&) = delete;
-  ~FlushSubnormals() { set(saved_); }
-
- private:
-#ifdef EIGEN_VECTORIZE_SSE2
-  static constexpr unsigned flags = 0x8040;
-  static void set(unsigned mode) { _mm_setcsr(mode); }
-  unsigned saved_ = _mm_getcsr();
-#elif defined(__aarch64__)
-  static constexpr std::uint64_t flags = 1U << 24;
-  static void set(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
-  static std::uint64_t get() {
-    std::uint64_t mode = 0;
-    asm volatile("mrs %0, fpcr" : "=r"(mode));
-    return mode;
-  }
-  std::uint64_t saved_ = get();
-#else
-  static constexpr unsigned flags = 0;
-  static void set(unsigned) {}
-  unsigned saved_ = 0;
-#endif
-};
 
 /// `count` rows or columns from `first`.
 struct Range {
@@ -82,8 +54,8 @@ class Launch {
     const Index mark = arena_.used();
     auto* memory = arena_.take<std::byte>(bytes * cpu_.threads());
     const auto call = [&](Index task, Index thread) {
-      Arena own({memory + thread * bytes, static_cast<std::size_t>(bytes)});
-      auto scratch = make_scratch(own);
+      Arena share({memory + thread * bytes, static_cast<std::size_t>(bytes)});
+      auto scratch = make_scratch(share);
       body(task, scratch);
     };
     spread(tasks, std::cref(call));
@@ -121,10 +93,10 @@ class Launch {
     const Index threads = tasks > 1 ? cpu_.threads() : 1;
     std::atomic<Index> next = threads;
     const auto work = [&](Index thread) {
-      const FlushSubnormals flush;
+      const FloatMode mode(FloatMode::Subnormals::Flush);
       for (Index task = thread; task < tasks; task = next.fetch_add(1, std::memory_order_relaxed)) call(task, thread);
     };
-    threads == 1 ? work(0) : cpu_.on_each_thread(std::cref(work));
+    threads == 1 ? work(0) : share_work(cpu_, std::cref(work));
   }
 
   const Cpu& cpu_;

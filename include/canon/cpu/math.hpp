@@ -7,17 +7,28 @@
 
 namespace canon::detail::inline CANON_ISA {
 
+/// Returns `x`, and keeps -ffast-math from merging the sum that made it with the next.
+template <class T>
+CANON_INLINE Pack<T> as_rounded(Pack<T> x) {
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__)
+  EIGEN_OPTIMIZATION_BARRIER(x.native)
+#endif
+  return x;
+}
+
 CANON_INLINE Pack<double> exp(Pack<double> x) { return Pack<double>::of(eigen::pexp(x.native)); }
 
 /// Within 3e-7, in about half of Eigen's instructions. Subnormal results are zero, and overflow starts at 88.4.
-CANON_INLINE Pack<float> exp(Pack<float> x) {
+/// Arguments above `highest` count as that.
+CANON_INLINE Pack<float> exp(Pack<float> x, float highest = 89) {
   // e^x = 2^n · e^r. Adding 1.5 · 2^23 rounds n into the last bits, and 127 more makes those the exponent of 2^n.
   constexpr float shift = 0x1.8p23F + 127;
-  x = min(max(x, Pack<float>(-88)), Pack<float>(89));
+  x = min(max(x, Pack<float>(-88)), Pack<float>(highest));
   const Bits shifted = bits_of(mul_add(x, Pack<float>(std::numbers::log2e_v<float>), Pack<float>(shift)));
   const Pack<float> n = from_integers(shifted - std::bit_cast<std::uint32_t>(shift));
   // ln 2 in two parts, the first of which n multiplies exactly.
-  const Pack<float> r = mul_add(n, Pack<float>(-1.42860677e-6F), mul_add(n, Pack<float>(-0x1.62e4p-1F), x));
+  const Pack<float> coarse = as_rounded(mul_add(n, Pack<float>(-0x1.62e4p-1F), x));
+  const Pack<float> r = mul_add(n, Pack<float>(-1.42860677e-6F), coarse);
   Pack<float> series(0.00829030573F);  // A minimax fit for |r| up to ln 2 / 2.
   CANON_UNROLL
   for (const float term : {0.0418979749F, 0.166676372F, 0.499991506F, 0.999999702F, 1.0F})
@@ -25,17 +36,21 @@ CANON_INLINE Pack<float> exp(Pack<float> x) {
   return series * from_bits(shifted << 23);
 }
 
-template <class T>
-CANON_INLINE Pack<T> sigmoid(Pack<T> x) {
-  return T{1} / (T{1} + exp(-x));
+/// 1 / (1 + e^-x). In float the power stops short of overflow, because -ffast-math divides by refining an estimate,
+/// which makes NaN of an infinity. The quotient there is subnormal, so it is still zero.
+CANON_INLINE Pack<float> sigmoid(Pack<float> x) { return 1.0F / (1.0F + exp(-x, 88)); }
+CANON_INLINE Pack<double> sigmoid(Pack<double> x) { return 1.0 / (1.0 + exp(-x)); }
+template <std::floating_point T>
+T sigmoid(T x) {
+  return 1 / (1 + std::exp(std::min<T>(-x, std::same_as<T, float> ? 88 : 709)));
 }
 
 template <class T>
 CANON_INLINE Pack<T> softplus(Pack<T> x) {
   // log1p(e), with the rounding error of 1 + e put back.
   const Pack<T> e = exp(-abs(x));
-  const Pack<T> rounded = T{1} + e;
-  return max(x, Pack<T>(0)) + log(rounded) + (e - (rounded - T{1})) / rounded;
+  const Pack<T> rounded = as_rounded(T{1} + e);
+  return max(x, Pack<T>(0)) + log(rounded) + (e - as_rounded(rounded - T{1})) / rounded;
 }
 
 /// A function's value and slope.

@@ -29,7 +29,7 @@ void kernel(const Launch& launch, const op::MemoryGateForward<T>& op) {
     for (Index i = 0; i < in.streams(); ++i) {
       const T logit =
           dot(&in.query(r, i * width), &in.key(r, i * width), width) * scale + (in.bias ? in.bias(0, 0) : 0);
-      op.gates(r, i) = in.open(1 / (1 + std::exp(-logit)));
+      op.gates(r, i) = in.open(sigmoid(logit));
       set_scaled(&op.y(r, i * width), op.gates(r, i), in.value.row(r), width);
     }
   });

@@ -18,7 +18,8 @@ void kernel(const Launch& launch, const op::CrossEntropy<T>& op) {
     const auto weight = [&](Index c) { return expf(get(op.logits, r, c) - top); };
     const float total = warp_sum(vocab, weight);
     const float z = logf(total) + top;
-    if (lane() == 0) {
+    // The gradient may replace the logits, so the lane that will overwrite the target's is the one to read it.
+    if (lane() == (scored ? target % warp_size : 0)) {
       losses(r, 0) = scored ? logf(total) + (top - get(op.logits, r, target)) : 0;
       losses(r, 1) = scored ? z * z : 0;
     }

@@ -4,6 +4,7 @@
 #include <canon/inspect/host_values.hpp>
 #include <canon/layers/observer.hpp>
 #include <canon/model/model_ref.hpp>
+#include <canon/train/head_loss.hpp>
 #include <cmath>
 #include <map>
 
@@ -33,9 +34,6 @@ struct Trace {
 
 namespace canon::detail {
 
-/// How many rows of logits a measurement holds at a time, so that its memory does not grow with the tokens.
-inline Index logit_rows_to_hold(Index vocab) { return std::max<Index>((Index{1} << 23) / vocab, 1); }
-
 template <class T, class Device>
 class Tracer final : public Observer<T> {
  public:
@@ -47,13 +45,14 @@ class Tracer final : public Observer<T> {
   void block_output(Index /*layer*/, View<const T> state) override {
     const std::vector<double> values = host_values(device(), state);
     trace_.state_rms.push_back(std::sqrt(sum_of_squares(values) / static_cast<double>(values.size())));
-    const Index block = logit_rows_to_hold(ends_->vocab());
-    double loss = 0;
-    for (Index first = 0; first < state.rows; first += block) {
-      const Index rows = std::min(block, state.rows - first);
-      loss += share_of_loss(state.row_range(first, rows), targets_.subspan(first, rows));
-    }
-    trace_.cross_entropy.push_back(loss);
+    arena_.reset();
+    Context<T, Device> ctx{.weights = *weights_, .arena = arena_};
+    const Tensor<T> hidden = ctx.tensor(state.rows, state.cols);
+    device().copy(hidden.view, state);
+    const View<double> loss = arena_.template matrix<double>(1, 1);
+    device().zero(loss);
+    head_loss(ctx, *ends_, hidden, {.targets = ctx.upload(targets_), .weight = 1 / scored_, .loss = loss.data});
+    trace_.cross_entropy.push_back(host_values<double>(device(), loss)[0]);
   }
 
   void stream_mixing(Index /*layer*/, View<const Accum<T>> maps) override {
@@ -74,18 +73,6 @@ class Tracer final : public Observer<T> {
 
  private:
   const Device& device() const { return weights_->device(); }
-
-  /// What some rows of a block's output add to the mean loss, if the final norm and the head come next.
-  double share_of_loss(View<const T> state, std::span<const Token> targets) {
-    arena_.reset();
-    Context<T, Device> ctx{.weights = *weights_, .arena = arena_};
-    const Tensor<T> hidden = ctx.tensor(state.rows, state.cols);
-    device().copy(hidden.view, state);
-    const View<double> loss = arena_.template matrix<double>(1, 1);
-    device().zero(loss);
-    ctx.run(op::CrossEntropy<T>{ends_->logits(ctx, hidden).view, ctx.upload(targets), 1 / scored_, loss.data});
-    return host_values<double>(device(), loss)[0];
-  }
 
   const TokenEnds* ends_;
   const Parameters<T, Device>* weights_;

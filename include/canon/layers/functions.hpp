@@ -29,12 +29,34 @@ Tensor<T> copy(Context<T, D>& ctx, Tensor<T> x, Tensor<T> into = {}) {
 
 namespace detail {
 
+/// Taps, a gain or a bias, as type T. One that was registered as a matrix may be stored in 16 bits, and is widened.
+template <class T, class D>
+[[gnu::noinline]] View<const T> values_of(const Context<T, D>& ctx, Param param) {
+  if (!param || !ctx.weights.layout()[param].is_matrix()) return ctx.weights[param];
+  // Taken whatever the type, so that the workspace is the same for all of a model's weights.
+  const ParamEntry& entry = ctx.weights.layout()[param];
+  const View<T> wide = ctx.arena.template matrix<T>(entry.rows(), entry.cols());
+  const View<Token> row_zero = ctx.arena.template matrix<Token>(1, 1);
+  const std::span<const AnyView> slices = ctx.weights.slices(param);
+  if (!ctx.weights.is_bound(param) || (slices.size() == 1 && slices[0].type == dtype_of<T>)) return ctx.weights[param];
+
+  // An embedding converts from any type. Each row is looked up in a table of its own, so no index is uploaded.
+  if (!ctx.arena.is_measuring()) ctx.weights.device().zero(row_zero);
+  for (Index done = 0; const AnyView& slice : slices) {
+    for (Index r = 0; r < slice.rows; ++r) {
+      const AnyView row(slice.row(r), slice.type, 1, slice.cols);
+      ctx.run(op::EmbeddingForward<T>{.tokens = row_zero.data, .table = row, .y = wide.row_range(done++, 1)});
+    }
+  }
+  return wide;
+}
+
 template <class T, class D>
 [[gnu::noinline]] Tensor<T> linear(Context<T, D>& ctx, Tensor<T> x, Param param, Param bias, View<Index> groups,
                                    Tensor<T> into) {
   const op::Weight weight{ctx.weights.slices(param), groups ? groups.cols - 1 : 1, groups.data};
   const Tensor<T> y = into ? into : ctx.tensor(x.rows(), weight.outputs());
-  ctx.run(op::LinearForward<T>{.x = x.view, .weight = weight, .y = y.view, .bias = ctx.weights[bias]});
+  ctx.run(op::LinearForward<T>{.x = x.view, .weight = weight, .y = y.view, .bias = values_of(ctx, bias)});
   ctx.record([=](Tape<T, D>& tape) {
     const auto dx = tape.accumulate(x);
     tape.run(op::LinearBackward<T>{.x = x.view,
@@ -83,10 +105,10 @@ struct Conv {
   template <class T, class D>
   op::CanonForward<T> forward(const Context<T, D>& ctx, View<T> x, View<T> y) const {
     return {x,
-            ctx.weights[taps],
+            values_of(ctx, taps),
             y,
             ctx.state(history),
-            ctx.weights[options.bias],
+            values_of(ctx, options.bias),
             options.residual,
             options.silu,
             ctx.sequences};
@@ -115,7 +137,7 @@ template <class T, class D>
 template <class T, class D>
 [[gnu::noinline]] Tensor<T> rms_norm(Context<T, D>& ctx, Tensor<T> x, Param gain, op::Norm norm, Tensor<T> into = {}) {
   const Tensor<T> y = into ? into : ctx.tensor(x.rows(), x.cols());
-  const auto gains = ctx.weights[gain];
+  const auto gains = detail::values_of(ctx, gain);
   ctx.run(op::NormForward<T>{.x = x.view, .gain = gains, .y = y.view, .norm = norm});
   ctx.record([=](Tape<T, D>& tape) {
     const auto dx = tape.accumulate(x);
@@ -156,7 +178,7 @@ Tensor<T> activate(Context<T, D>& ctx, Tensor<T> x, Activation function) {
 template <class T, class D>
 [[gnu::noinline]] Tensor<T> softplus(Context<T, D>& ctx, Tensor<T> x, Param bias, op::Softplus form = {}) {
   const Tensor<T> y = ctx.tensor(x.rows(), x.cols());
-  const auto biases = ctx.weights[bias];
+  const auto biases = detail::values_of(ctx, bias);
   ctx.run(detail::op::SoftplusForward<T>{.x = x.view, .bias = biases, .y = y.view, .form = form});
   ctx.record([=](Tape<T, D>& tape) {
     tape.run(detail::op::SoftplusBackward<T>{.x = x.view,
@@ -174,7 +196,7 @@ template <class T, class D>
 [[gnu::noinline]] Tensor<T> scale_heads(Context<T, D>& ctx, Tensor<T> x, Param parameter,
                                         op::Factor factor = op::Factor::Plain) {
   const Tensor<T> y = ctx.tensor(x.rows(), x.cols());
-  const auto values = ctx.weights[parameter];
+  const auto values = detail::values_of(ctx, parameter);
   ctx.run(detail::op::ScaleHeadsForward<T>{.x = x.view, .parameter = values, .y = y.view, .factor = factor});
   ctx.record([=](Tape<T, D>& tape) {
     tape.run(detail::op::ScaleHeadsBackward<T>{.x = x.view,

@@ -51,7 +51,10 @@ class Gradients {
   const Device& device() const { return device_; }
 
   /// Absent for an absent handle, or for a parameter that is not trained.
-  View<Sum> operator[](Param param) const { return param ? views_[param.entry] : View<Sum>{}; }
+  View<Sum> operator[](Param param) const {
+    require(param.entry < std::ssize(views_), "the gradients have been moved from, or belong to another model");
+    return param ? views_[param.entry] : View<Sum>{};
+  }
   View<Sum> operator[](const std::string& name) const {
     const auto [param, index] = layout_.find(name);
     const Slice& slice = layout_[param].slices[index];
@@ -59,10 +62,10 @@ class Gradients {
   }
 
   /// Everything but the tables as one row, with zeros between the tensors.
-  View<Sum> flat() const { return flat_; }
+  View<Sum> flat() const { return memory_ ? flat_ : View<Sum>{}; }
 
   void zero() {
-    device_.zero(flat_);
+    device_.zero(flat());
     for (Table& table : tables_) {
       scratch_.reset();
       device_.run(detail::op::ScatterRows<Sum>{detail::uploaded<Token>(device_, scratch_, table.touched),
@@ -76,7 +79,7 @@ class Gradients {
   /// Whoever adds to rows of a table must say so. The rows are in host memory and count from `first`. Negative ones
   /// are passed over.
   void touch(Param param, std::span<const Token> rows, Index first = 0) {
-    const auto table = std::ranges::find(tables_, param.entry, [](const Table& own) { return own.param.entry; });
+    const auto table = std::ranges::find(tables_, param.entry, [](const Table& t) { return t.param.entry; });
     require(table != tables_.end(), "touch: the parameter is not a trained table");
     for (const Token row : rows) {
       require(first >= 0 && first + row < std::ssize(table->is_touched), "touch: the table has no row ", first + row);
@@ -123,6 +126,7 @@ void for_trained(const Gradients<T, Device>& values, const auto& f) {
 template <class T, class Device>
 void check_covers(const Arguments& arguments, const Gradients<T, Device>& gradients,
                   const Gradients<T, Device>& moments) {
+  arguments.expect(!moments.layout().params().empty(), "this object has been moved from");
   check_same_parameters(moments.layout(), gradients.layout(), "gradients");
   for_trained(moments, [&](Param param) {
     arguments.expect(static_cast<bool>(gradients[param]), "there is no gradient for ",

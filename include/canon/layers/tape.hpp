@@ -23,7 +23,7 @@ class Tape {
     bool add;
   };
 
-  Tape(const Device& device, Arena& arena) : device_(device), arena_(arena) {}
+  Tape(const Device& device, Arena& arena) : device_(device), arena_(&arena) {}
 
   /// `values` must come from the arena, because their memory is reused once the backward pass has gone by them.
   Tensor<T> track(View<T> values) {
@@ -81,7 +81,7 @@ class Tape {
 
   template <class Op>
   void run(const Op& op) {
-    device_.run(op, arena_);
+    device_.run(op, *arena_);
   }
 
   const Device& device() const { return device_; }
@@ -162,7 +162,7 @@ class Tape {
     for (Index i = 0; i < std::ssize(spare_); ++i) {
       if (spare_[i].size() >= rows * cols && (best < 0 || spare_[i].size() <= spare_[best].size())) best = i;
     }
-    if (best < 0) return arena_.matrix<T>(rows, cols);
+    if (best < 0) return arena_->matrix<T>(rows, cols);
     T* data = spare_[best].data;
     spare_.erase(spare_.begin() + best);
     return {data, rows, cols};
@@ -172,7 +172,7 @@ class Tape {
   }
 
   Device device_;
-  Arena& arena_;
+  Arena* arena_;
   Gradients<T, Device>* gradients_ = nullptr;
   std::vector<Node> nodes_;
   std::vector<Step> steps_;

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <array>
+#include <canon/core/finite.hpp>
+#include <canon/core/float_mode.hpp>
 #include <canon/core/random.hpp>
 #include <canon/model/session.hpp>
 #include <cmath>
@@ -14,10 +16,13 @@ namespace canon {
 /// The likeliest token at temperature 0, and otherwise a draw from softmax(logits / temperature).
 template <class T>
 Token sample(std::span<const T> logits, double temperature, Random& random) {
+  const detail::FloatMode mode;
   require(!logits.empty(), "sample: there are no logits");
-  require(temperature >= 0 && std::isfinite(temperature), "temperature is ", temperature, ", but must be zero or more");
+  require(temperature >= 0 && detail::is_finite(temperature), "temperature is ", temperature,
+          ", but must be zero or more");
   const auto best = std::max_element(logits.begin(), logits.end());
-  require(std::isfinite(*best) && std::none_of(logits.begin(), logits.end(), [](T logit) { return std::isnan(logit); }),
+  require(detail::is_finite(*best) &&
+              std::none_of(logits.begin(), logits.end(), [](T logit) { return detail::is_nan(logit); }),
           "sample: the logits are not finite");
   if (temperature > 0) {
     const auto weight = [&](T logit) { return std::exp((logit - *best) / temperature); };
@@ -48,7 +53,7 @@ std::vector<Token> generate(Session<T, Device>& session, std::span<const Token> 
   const Index room = session.room(options.slot);
   require(!prompt.empty(), "generate: the prompt is empty");
   require(options.max_tokens >= 1, "generate: max_tokens is ", options.max_tokens, ", but must be positive");
-  require(options.temperature >= 0 && std::isfinite(options.temperature), "generate: temperature is ",
+  require(options.temperature >= 0 && detail::is_finite(options.temperature), "generate: temperature is ",
           options.temperature, ", but must be zero or more");
   require(options.max_tokens - 1 <= room - std::ssize(prompt), "generate: the cache has room for ", room,
           " tokens, not for a prompt of ", prompt.size(), " and ", options.max_tokens, " more");
@@ -65,5 +70,8 @@ std::vector<Token> generate(Session<T, Device>& session, std::span<const Token> 
   } while (std::ssize(tokens) < options.max_tokens && tokens.back() != options.stop);
   return tokens;
 }
+template <class T, class Device, detail::WrongTokens Ids>
+void generate(Session<T, Device>&, Ids&&,  // Copy the ids into a std::vector<canon::Token>.
+              const GenerateOptions& = {}) = delete;
 
 }  // namespace canon

@@ -79,8 +79,15 @@ class TokenEnds {
 
   template <class T>
   Tensor<T> logits(auto& ctx, Tensor<T> hidden, Tensor<T> into = {}) const {
-    return canon::linear(ctx, norm_(ctx, hidden), head_, {}, into);
+    return canon::linear(ctx, normed(ctx, hidden), head_, {}, into);
   }
+
+  /// The two halves of logits().
+  template <class T>
+  Tensor<T> normed(auto& ctx, Tensor<T> hidden) const {
+    return norm_(ctx, hidden);
+  }
+  Param head() const { return head_; }
 
  private:
   Index vocab_;

@@ -10,13 +10,13 @@ namespace canon {
 template <class M>
 concept Model = std::derived_from<M, detail::ModelBase>;
 
-/// Refers to a model, which must outlive it.
+/// Refers to a model, which must outlive it but may move.
 template <class T, class Device = Cpu>
 class ModelRef {
  public:
   template <Model M>
-  ModelRef(const M& model) : model_(&model), run_(&run<M>) {
-    if constexpr (requires { model.ends(); }) ends_ = &model.ends();
+  ModelRef(const M& model) : model_(model, "the model"), run_(&run<M>) {
+    if constexpr (requires { model.ends(); }) ends_ = &ends_of<M>;
   }
   template <Model M>
   ModelRef(const M&&) = delete;  // A temporary model would be gone before it is used.
@@ -27,8 +27,11 @@ class ModelRef {
 
   const detail::TokenEnds& ends() const {
     require(takes_tokens(), "a Stack takes activations, not tokens; use a LanguageModel");
-    return *ends_;
+    return ends_(*model_);
   }
+
+  /// Where the model now is, or null if it has been destroyed.
+  const detail::ModelBase* address() const { return model_.get(); }
 
   /// Runs the blocks.
   Tensor<T> operator()(Context<T, Device>& ctx, Tensor<T> x) const { return run_(*model_, ctx, x); }
@@ -39,8 +42,13 @@ class ModelRef {
     return static_cast<const M&>(model)(ctx, x);
   }
 
-  const detail::ModelBase* model_;
-  const detail::TokenEnds* ends_ = nullptr;
+  template <class M>
+  static const detail::TokenEnds& ends_of(const detail::ModelBase& model) {
+    return static_cast<const M&>(model).ends();
+  }
+
+  detail::links::Link<const detail::ModelBase> model_;
+  const detail::TokenEnds& (*ends_)(const detail::ModelBase&) = nullptr;
   Tensor<T> (*run_)(const detail::ModelBase&, Context<T, Device>&, Tensor<T>);
 };
 

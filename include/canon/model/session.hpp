@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <canon/core/mistakes.hpp>
 #include <canon/model/model_ref.hpp>
 #include <canon/model/slot_keeper.hpp>
 #include <span>
@@ -48,7 +49,8 @@ struct OptionalStatus {
 /// to rounding. A call allocates nothing. One that is refused leaves all state as it was, and reports to `status` if
 /// there is one. The base class resets, copies, reorders, saves and restores slots.
 ///
-/// The model and weights must outlive the session. Sessions on different threads may share them.
+/// The model and weights must outlive the session, but all three may move. Sessions on different threads may share
+/// them.
 template <class T, class Device = Cpu>
 class Session : public detail::SlotKeeper<T, Device> {
   using Base = detail::SlotKeeper<T, Device>;
@@ -93,7 +95,8 @@ class Session : public detail::SlotKeeper<T, Device> {
   }
 
   void forward(View<const T> x, View<T> y, const Sequences& sequences, Status* status = nullptr) {
-    const Checks arguments = this->checks(status);
+    const Checks arguments = checks_for_running(status);
+    if (!arguments.passed()) return;
     arguments.expect(!model_.layout().has_tables(), "this model's memory needs tokens, not only activations");
     arguments.shape("x", x, x.rows, model_.width());
     arguments.shape("y", y, x.rows, x.cols);
@@ -108,6 +111,13 @@ class Session : public detail::SlotKeeper<T, Device> {
       device().copy(y.row_range(piece.first_row, piece.rows), model_(ctx, stream).view);
     });
   }
+
+  template <detail::WrongTokens Ids, class Third = Sequences>
+  void forward(Ids&&, detail::Anything,  // Copy the ids into a std::vector<canon::Token>.
+               const Third& = {}, Status* = nullptr) = delete;
+  template <detail::NotAView<T> List, class Third = Sequences>
+  void forward(std::span<const Token>, List&&,  // Give the logits as view_of(std::span(list), vocab).
+               const Third& = {}, Status* = nullptr) = delete;
 
   Index vocab() const { return model_.ends().vocab(); }
 
@@ -124,7 +134,7 @@ class Session : public detail::SlotKeeper<T, Device> {
             "Session", weights.device(), model.layout(),
             {options.batch, options.capacity, detail::SnapshotLabel::of(model.layout(), dtype_of<T>, options.model_id)},
             detail::arena_on(options.state, Device::allocate, bytes.state, "the state")),
-        model_(model), weights_(&weights), max_rows_(options.batch * options.max_chunk),
+        model_(model), weights_(weights, "a set of weights"), max_rows_(options.batch * options.max_chunk),
         workspace_(detail::arena_on(options.workspace, Device::allocate, bytes.workspace, "the workspace")),
         supplied_state_(front_of(options.state, bytes.state)),
         supplied_workspace_(front_of(options.workspace, bytes.workspace)), even_offsets_(options.batch + 1),
@@ -175,8 +185,17 @@ class Session : public detail::SlotKeeper<T, Device> {
     return bytes;
   }
 
+  Checks checks_for_running(Status* status) const {
+    const Checks arguments = this->checks(status);
+    arguments.expect(model_.address() != nullptr, "the model", detail::links::outlived);
+    arguments.expect(weights_.get() != nullptr, "a set of weights", detail::links::outlived);
+    return arguments;
+  }
+
   Sequences even_batch(Index rows, Status* status) {
-    this->checks(status).expect(rows % batch() == 0, rows, " tokens do not divide among ", batch(), " sequences");
+    const Checks arguments = this->checks(status);
+    if (!arguments.passed()) return {};
+    arguments.expect(rows % batch() == 0, rows, " tokens do not divide among ", batch(), " sequences");
     for (Index i = 0; i <= batch(); ++i) even_offsets_[i] = i * (rows / batch());
     return {even_offsets_};
   }
@@ -209,7 +228,7 @@ class Session : public detail::SlotKeeper<T, Device> {
 
   void run_tokens(std::span<const Token> tokens, bool on_host, View<T> logits, const Sequences& sequences,
                   Status* status) {
-    const Checks arguments = this->checks(status);
+    const Checks arguments = checks_for_running(status);
     arguments.expect(model_.takes_tokens(), "a Stack takes activations, not tokens; use a LanguageModel");
     if (!arguments.passed()) return;
     const detail::TokenEnds& ends = model_.ends();
@@ -225,8 +244,8 @@ class Session : public detail::SlotKeeper<T, Device> {
 
     const bool last_only = logits && logits.rows != rows;
     for_pieces(sequences, rows, [&](Context<T, Device>& ctx, const Piece& piece) {
-      const auto own = tokens.subspan(piece.first_row, piece.rows);
-      ctx.tokens = on_host ? ctx.upload(own) : own.data();
+      const auto ids = tokens.subspan(piece.first_row, piece.rows);
+      ctx.tokens = on_host ? ctx.upload(ids) : ids.data();
       const Tensor<T> hidden = model_(ctx, ends.embed(ctx, piece.rows));
       if (logits && !last_only) ends.logits(ctx, hidden, {logits.row_range(piece.first_row, piece.rows)});
       if (!last_only || piece.finished == 0) return;
@@ -253,18 +272,18 @@ class Session : public detail::SlotKeeper<T, Device> {
       }
       if (piece.rows == 0) continue;
       workspace_.rewind(0);
-      const Sequences own{std::span(piece_offsets_).first(count + 1), std::span(piece_slots_).first(count)};
-      Context<T, Device> ctx{.weights = *weights_, .arena = workspace_, .sequences = own, .slots = &this->slots()};
+      const Sequences in_piece{std::span(piece_offsets_).first(count + 1), std::span(piece_slots_).first(count)};
+      Context<T, Device> ctx{.weights = *weights_, .arena = workspace_, .sequences = in_piece, .slots = &this->slots()};
       body(ctx, piece);
-      ctx.run(detail::op::Advance{ctx.positions(), own, piece.rows});
+      ctx.run(detail::op::Advance{ctx.positions(), in_piece, piece.rows});
       for (Index i = 0; i < count; ++i) {
-        if (own.slots[i] != no_slot) this->advance(own.slots[i], own.at(i, piece.rows).length);
+        if (in_piece.slots[i] != no_slot) this->advance(in_piece.slots[i], in_piece.at(i, piece.rows).length);
       }
     }
   }
 
   ModelRef<T, Device> model_;
-  const Parameters<T, Device>* weights_;
+  detail::links::Link<const Parameters<T, Device>> weights_;
   Index max_rows_;
   Arena workspace_;
   View<std::byte> supplied_state_, supplied_workspace_;

@@ -73,7 +73,8 @@ class SlotKeeper {
                      " bytes, but there is room for ", snapshot.size());
     if (!arguments.passed()) return 0;
     std::memcpy(snapshot.data(), &label_, sizeof label_);
-    for_parts(slot, snapshot.data(), [&](View<std::byte> own, View<std::byte> host) { device_.download(host, own); });
+    for_parts(slot, snapshot.data(),
+              [&](View<std::byte> state, View<std::byte> host) { device_.download(host, state); });
     return bytes;
   }
 
@@ -98,7 +99,7 @@ class SlotKeeper {
     if (!arguments.passed()) return;
     positions_[slot] = position;
     for_parts(slot, snapshot.data(),
-              [&](View<std::byte> own, View<const std::byte> host) { device_.upload(own, host); });
+              [&](View<std::byte> state, View<const std::byte> host) { device_.upload(state, host); });
   }
 
  protected:
@@ -132,9 +133,17 @@ class SlotKeeper {
 
   /// Waits for the device and takes the positions from it. Capturing a CUDA graph and replaying it both leave the
   /// host's count behind or ahead.
-  void synchronize() { device_.download(View<Index>{positions_.data(), batch(), 1}, slots_.positions()); }
+  void synchronize() {
+    checks(nullptr);
+    device_.download(View<Index>{positions_.data(), batch(), 1}, slots_.positions());
+  }
 
-  Checks<Status*> checks(Status* status) const { return Checks(owner_, status); }
+  /// Starts the checks of a call, with the first: that this object still has its state.
+  Checks<Status*> checks(Status* status) const {
+    const Checks arguments(owner_, status);
+    arguments.expect(!slots_.parts().empty(), "this object has been moved from");
+    return arguments;
+  }
   Slots<T>& slots() { return slots_; }
   Arena& memory() { return memory_; }
 
@@ -181,9 +190,9 @@ class SlotKeeper {
   void for_parts(Index slot, Byte* snapshot, const auto& body) const {
     Byte* next = snapshot + sizeof label_;
     for (const SlotBytes& part : slots_.parts()) {
-      const View<std::byte> own = part.used(slot, positions_[slot]);
-      body(own, View<Byte>{next, own.rows, own.cols});
-      next += own.size();
+      const View<std::byte> state = part.used(slot, positions_[slot]);
+      body(state, View<Byte>{next, state.rows, state.cols});
+      next += state.size();
     }
   }
 

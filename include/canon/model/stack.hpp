@@ -1,6 +1,8 @@
 // Blocks on the caller's activations, with no embedding, final norm or head.
 #pragma once
 
+#include <canon/core/finite.hpp>
+#include <canon/core/link.hpp>
 #include <canon/layers/memory/requests.hpp>
 #include <canon/layers/residuals/residual.hpp>
 #include <canon/model/schedule.hpp>
@@ -22,7 +24,7 @@ struct StackOptions {
 namespace detail {
 
 /// What every model has, whatever its blocks. A model holds no weights and never changes.
-class ModelBase {
+class ModelBase : public links::Linkable {
  public:
   const Layout& layout() const { return layout_; }
   Index width() const { return options_.width; }
@@ -72,7 +74,7 @@ class ModelBase {
     root().check_size("layers", layers(), max_repeats);
     for (const auto& [name, value] :
          {std::pair{"norm_eps", options_.norm_eps}, {"init_deviation", options_.init_deviation}})
-      require(value >= 0 && std::isfinite(value), name, " is ", value, ", but must be zero or more");
+      require(value >= 0 && detail::is_finite(value), name, " is ", value, ", but must be zero or more");
   }
 
   Layout layout_;

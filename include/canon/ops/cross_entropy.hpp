@@ -13,7 +13,7 @@ struct CrossEntropy {
   const Token* targets = nullptr;  ///< One for each row, or no_target.
   double weight = 1;               ///< Multiplies each row's loss and gradient.
   double* loss = nullptr;          ///< Added to.
-  View<T> dlogits{};               ///< Overwritten; optional.
+  View<T> dlogits{};               ///< Overwritten; optional. It may be `logits`.
   double z_loss = 0;               ///< The weight of each scored row's squared log-sum-exp.
   double* auxiliary = nullptr;     ///< That loss is added to this.
 

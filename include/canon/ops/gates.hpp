@@ -1,8 +1,8 @@
 // The elementwise steps that turn projections into step sizes and decays.
 #pragma once
 
+#include <canon/core/finite.hpp>
 #include <canon/ops/internal.hpp>
-#include <limits>
 
 namespace canon::op {
 
@@ -11,7 +11,7 @@ struct Softplus {
   double inner = 1;
   double outer = 1;
   double low = 0;
-  double high = std::numeric_limits<double>::infinity();
+  double high = detail::unlimited;
 };
 
 }  // namespace canon::op

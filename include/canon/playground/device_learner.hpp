@@ -1,6 +1,7 @@
 // A Learner on one device, in one scalar type.
 #pragma once
 
+#include <canon/train/head_loss.hpp>
 #include <canon/inspect/gradient_norms.hpp>
 #include <canon/model/session.hpp>
 #include <canon/playground/learner.hpp>
@@ -36,7 +37,7 @@ class DeviceLearner : public Learner {
                                                  std::span<const std::uint8_t> mask) override {
     session_.reset();
     std::vector<tasks::Prediction> predictions(tokens.size());
-    const Index block = std::min(max_chunk, logit_rows_to_hold(vocab()));
+    const Index block = std::min(max_chunk, head_block_rows<Cpu>(vocab()));
     for (Index first = 0; first < std::ssize(tokens); first += block) {
       const Index rows = std::min(block, std::ssize(tokens) - first);
       const View<const float> logits{feed(tokens.subspan(first, rows), rows).data(), rows, vocab()};

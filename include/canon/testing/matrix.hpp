@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <canon/core/finite.hpp>
 #include <canon/core/random.hpp>
 #include <canon/core/view.hpp>
 #include <cmath>
@@ -71,7 +72,7 @@ double difference(View<A> a, View<B> b) {
   for (Index r = 0; r < a.rows; ++r) {
     for (Index c = 0; c < a.cols; ++c) {
       const double gap = std::abs(static_cast<double>(a(r, c)) - static_cast<double>(b(r, c)));
-      if (std::isnan(gap)) return std::numeric_limits<double>::infinity();
+      if (detail::is_nan(gap)) return detail::hidden_infinity();
       worst = std::max(worst, gap);
     }
   }

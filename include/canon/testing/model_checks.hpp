@@ -2,6 +2,7 @@
 // run them.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <canon/canon.hpp>
 #include <canon/testing/matrix.hpp>
@@ -12,13 +13,36 @@
 
 namespace canon::testing {
 
-/// Each tensor whose name ends so is set to that value.
+/// Each tensor whose name ends so is set to that value. An ending that no tensor has is refused, since the check would
+/// pass without its stress. Those of strong_decay are let through, because each mixer has only some of them.
 using Overrides = std::vector<std::pair<std::string, double>>;
 
 /// Sets the log-decay of the library's linear mixers near `log_decay` at every token.
 inline Overrides strong_decay(double log_decay) {
   return {{"gk_proj.1.bias", 16 * log_decay}, {"A_log", std::log(-log_decay / 2)}, {"dt_bias", 2}, {"dt_proj.bias", 2}};
 }
+
+}  // namespace canon::testing
+
+namespace canon::detail {
+
+inline bool has_tensor_ending(const Layout& layout, const std::string& ending) {
+  return std::ranges::any_of(layout.params(), [&](const ParamEntry& entry) {
+    return std::ranges::any_of(entry.slices, [&](const Slice& slice) { return slice.name.ends_with(ending); });
+  });
+}
+
+inline void check_overrides(const Layout& layout, const testing::Overrides& overrides) {
+  const testing::Overrides decays = testing::strong_decay(-1);
+  for (const auto& [ending, value] : overrides) {
+    const bool is_decay = std::ranges::count(decays, ending, &testing::Overrides::value_type::first) > 0;
+    require(is_decay || has_tensor_ending(layout, ending), "the override ", ending, " matches no tensor of the model");
+  }
+}
+
+}  // namespace canon::detail
+
+namespace canon::testing {
 
 /// A copy on the host.
 template <class T>
@@ -32,21 +56,22 @@ Matrix<Accum<std::remove_const_t<T>>> downloaded(const Backend auto& device, Vie
 /// Weights with no special values: gains are not 1, biases are not 0, and no branch is too faint to matter.
 template <class T, class Device = Cpu>
 Parameters<T, Device> lively_weights(const Layout& layout, const Overrides& overrides = {}, const Device& device = {}) {
+  detail::check_overrides(layout, overrides);
   Parameters<T, Device> weights(device, layout);
   for (const ParamEntry& entry : layout.params()) {
     for (const Slice& slice : entry.slices) {
       Random random(1, slice.name);
       const double spread = entry.role == Role::Matrix ? 1 / std::sqrt(static_cast<double>(entry.depth)) : 0.5;
-      const View<T> own = weights.writable(slice.name);
-      auto values = downloaded(device, own);
+      const View<T> tensor = weights.writable(slice.name);
+      auto values = downloaded(device, tensor);
       values.apply([&](double value) {
         return static_cast<float>(value) + static_cast<float>(random.uniform(-spread, spread));
       });
       for (const auto& change : overrides) {
         if (slice.name.ends_with(change.first)) values.apply([&](double) { return static_cast<float>(change.second); });
       }
-      const std::vector<T> rounded(values.view().data, values.view().data + own.size());
-      device.upload(own, {rounded.data(), own.rows, own.cols});
+      const std::vector<T> rounded(values.view().data, values.view().data + tensor.size());
+      device.upload(tensor, {rounded.data(), tensor.rows, tensor.cols});
     }
   }
   return weights;
@@ -153,7 +178,7 @@ class ModelChecks {
     session.copy(0, 1);
     const View<double> embedding = weights_.writable("model.embed_tokens.weight");
     const Matrix<double> sound(embedding);
-    std::fill_n(embedding.data, embedding.size(), std::numeric_limits<double>::quiet_NaN());
+    std::fill_n(embedding.data, embedding.size(), detail::hidden_nan());
     session.forward(part(20, 7), {}, {.slots = first});
     weights_.device().copy(embedding, sound.view());
     Matrix<double> logits(6, vocab_);

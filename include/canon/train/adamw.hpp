@@ -1,6 +1,7 @@
 // AdamW with clipping by the global gradient norm.
 #pragma once
 
+#include <canon/core/finite.hpp>
 #include <canon/layers/gradients.hpp>
 #include <canon/ops/adamw.hpp>
 #include <canon/train/table_rows.hpp>
@@ -23,9 +24,9 @@ struct AdamWOptions {
 template <class T, class Device = Cpu>
 class AdamW {
  public:
-  /// Updates the parameters that `trained` chooses. The weights must outlive it.
+  /// Updates the parameters that `trained` chooses. The weights must outlive it, but may move.
   explicit AdamW(Parameters<T, Device>& weights, const AdamWOptions& options = {}, const ParamFilter& trained = {})
-      : weights_(&weights), options_(options), mean_(weights, trained), variance_(weights, trained),
+      : weights_(weights, "a set of weights"), options_(options), mean_(weights, trained), variance_(weights, trained),
         master_(weights, std::floating_point<T> ? ParamFilter([](const ParamEntry&) { return false; }) : trained) {
     arguments_.expect(options.beta1 >= 0 && options.beta1 < 1 && options.beta2 >= 0 && options.beta2 < 1,
                       "the betas are ", options.beta1, " and ", options.beta2, ", but must be at least 0 and below 1");
@@ -34,18 +35,21 @@ class AdamW {
                       "weight_decay, clip and table_rate cannot be negative");
     detail::for_trained(mean_, [&](Param param) { weights.writable(param); });
   }
+  explicit AdamW(const Parameters<T, Device>&, const AdamWOptions& = {},  // Const weights cannot be trained.
+                 const ParamFilter& = {}) = delete;
 
   /// Takes one step and returns the norm of all the gradients, before clipping. If that is not finite, nothing changes.
   double step(const Gradients<T, Device>& gradients, double rate) {
-    arguments_.expect(rate >= 0 && std::isfinite(rate), "the learning rate is ", rate, ", but must be zero or more");
+    arguments_.expect(rate >= 0 && detail::is_finite(rate), "the learning rate is ", rate,
+                      ", but must be zero or more");
     detail::check_covers(arguments_, gradients, mean_);
     const Device& device = weights_->device();
     scratch_.reset();
     auto* squared_norm = scratch_.take<double>(1);
-    const auto update = [&](const Tensors& own, double own_rate, double decay) {
-      device.run(detail::op::AdamWStep<T>{own.weights, own.gradient, own.mean, own.variance, squared_norm,
-                                          options_.clip, own_rate, options_.beta1, options_.beta2, options_.eps, decay,
-                                          steps_ + 1, own.master},
+    const auto update = [&](const Tensors& part, double part_rate, double decay) {
+      device.run(detail::op::AdamWStep<T>{part.weights, part.gradient, part.mean, part.variance, squared_norm,
+                                          options_.clip, part_rate, options_.beta1, options_.beta2, options_.eps, decay,
+                                          steps_ + 1, part.master},
                  scratch_);
     };
 
@@ -65,17 +69,17 @@ class AdamW {
              rate, !options_.decayed || options_.decayed(entry) ? options_.weight_decay : 0);
     });
     for (const auto& [param, rows, gradient] : tables) {
-      const Tensors own = tensors(param, gradient, [&chosen = rows](auto all) { return chosen.gather(all); });
-      update(own, rate * options_.table_rate, 0);
-      rows.scatter(own.weights, weights_->writable(param));
-      rows.scatter(own.mean, mean_[param]);
-      rows.scatter(own.variance, variance_[param]);
-      rows.scatter(own.master, master_[param]);
+      const Tensors part = tensors(param, gradient, [&chosen = rows](auto all) { return chosen.gather(all); });
+      update(part, rate * options_.table_rate, 0);
+      rows.scatter(part.weights, weights_->writable(param));
+      rows.scatter(part.mean, mean_[param]);
+      rows.scatter(part.variance, variance_[param]);
+      rows.scatter(part.master, master_[param]);
     }
 
     double host = 0;
     device.download(View<double>{&host, 1, 1}, View<const double>{squared_norm, 1, 1});
-    if (std::isfinite(host)) ++steps_;
+    if (detail::is_finite(host)) ++steps_;
     return std::sqrt(host);
   }
 
@@ -109,7 +113,7 @@ class AdamW {
   }
 
   detail::Arguments arguments_{"AdamW"};
-  Parameters<T, Device>* weights_;
+  detail::links::Link<Parameters<T, Device>> weights_;
   AdamWOptions options_;
   Gradients<T, Device> mean_, variance_, master_;
   Arena scratch_{Device::allocate};

@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <array>
 #include <canon/core/batch.hpp>
+#include <canon/core/finite.hpp>
 #include <canon/model/model_ref.hpp>
+#include <canon/train/head_loss.hpp>
 #include <limits>
 #include <memory>
 #include <span>
@@ -36,19 +38,19 @@ struct BackpropOptions {
   double z_loss = 0;
 };
 
-/// Holds the tape and the activations of one pass. The model and weights must outlive it.
+/// Holds the tape and the activations of one pass. The model and weights must outlive it, but may move.
 template <class T, class Device = Cpu>
 class Backprop {
  public:
   using Ref = std::type_identity_t<ModelRef<T, Device>>;
 
   Backprop(Ref model, const Parameters<T, Device>& weights, const BackpropOptions& options = {})
-      : model_(model), weights_(&weights), auxiliary_weight_(options.auxiliary_loss ? 1 : 0), z_loss_(options.z_loss),
-        recompute_(options.recompute), group_tokens_(group_tokens(options.group_tokens)),
+      : model_(model), weights_(weights, "a set of weights"), auxiliary_weight_(options.auxiliary_loss ? 1 : 0),
+        z_loss_(options.z_loss), recompute_(options.recompute), group_tokens_(group_tokens(options.group_tokens)),
         arena_(std::make_unique<Arena>(detail::arena_on(options.workspace, Device::allocate, 0, "the workspace"))),
         tape_(weights.device(), *arena_) {
     detail::check_same_parameters(model.layout(), weights.layout(), "weights");
-    arguments_.expect(z_loss_ >= 0 && std::isfinite(z_loss_), "z_loss is ", z_loss_, ", but must be zero or more");
+    arguments_.expect(z_loss_ >= 0 && detail::is_finite(z_loss_), "z_loss is ", z_loss_, ", but must be zero or more");
   }
   Backprop(Ref, const Parameters<T, Device>&&, const BackpropOptions& = {}) = delete;
 
@@ -76,12 +78,19 @@ class Backprop {
     const Tensor<T> output = model_(ctx, input);
     device().copy(y, output.view);
     output_ = output;
+    model_at_forward_ = model_.address();
+    weights_at_forward_ = weights_.get();
     return losses()[1];
   }
 
   /// Follows forward(x, y). Overwrites `dx` and adds to `gradients`.
   void backward(View<const T> dy, View<T> dx, Gradients<T, Device>& gradients) {
+    check_not_moved_from();
     arguments_.expect(static_cast<bool>(output_), "backward needs a forward pass of its own");
+    // The tape's steps point into the model, and those that recompute point to the weights as well.
+    arguments_.expect(model_.address() == model_at_forward_ && weights_.get() != nullptr &&
+                          (!recompute_ || weights_.get() == weights_at_forward_),
+                      "the model or the weights have moved since the forward pass, so run it again");
     arguments_.shape("dy", dy, output_.rows(), output_.cols());
     arguments_.shape("dx", dx, dy.rows, dy.cols);
     detail::check_same_parameters(model_.layout(), gradients.layout(), "gradients");
@@ -91,10 +100,12 @@ class Backprop {
   }
 
   /// The most workspace that any pass has used.
-  Index peak_bytes() const { return arena_->peak(); }
+  Index peak_bytes() const { return arena_ ? arena_->peak() : 0; }
 
  private:
   const Device& device() const { return weights_->device(); }
+
+  void check_not_moved_from() const { arguments_.expect(arena_ != nullptr, "this object has been moved from"); }
 
   Index group_tokens(Index option) const {
     arguments_.expect(option >= 0, "group_tokens is ", option, ", but cannot be negative");
@@ -105,6 +116,7 @@ class Backprop {
 
   /// Starts a pass over the sequences of `offsets`, which may be a part of a longer list.
   Context<T, Device> begin(std::span<const Index> offsets, bool training, double weight) {
+    check_not_moved_from();
     offsets_.clear();
     for (const Index offset : offsets) offsets_.push_back(offset - offsets.front());
     output_ = {};
@@ -156,12 +168,13 @@ class Backprop {
     Context<T, Device> ctx = begin(offsets, gradients != nullptr, weight);
     const auto upload = [&](std::span<const Token> ids) { return ctx.upload(ids.subspan(offsets.front(), rows)); };
     ctx.tokens = upload(batch.tokens);
-    const Tensor<T> logits = ends.logits(ctx, model_(ctx, ends.embed(ctx, rows)));
-    View<T> dlogits;  // As a conditional inside the braces below, this crashes nvcc 13.
-    if (ctx.training()) dlogits = tape_.overwrite(logits);
-    ctx.run(detail::op::CrossEntropy<T>{logits.view, upload(batch.targets), weight / static_cast<double>(loss.targets),
-                                        losses_.data, dlogits, ctx.training() ? z_loss_ * auxiliary_weight_ : 0,
-                                        ctx.auxiliary_loss});
+    const Tensor<T> hidden = model_(ctx, ends.embed(ctx, rows));
+    const detail::op::CrossEntropy<T> scoring{.targets = upload(batch.targets),
+                                              .weight = weight / static_cast<double>(loss.targets),
+                                              .loss = losses_.data,
+                                              .z_loss = ctx.training() ? z_loss_ * auxiliary_weight_ : 0,
+                                              .auxiliary = ctx.auxiliary_loss};
+    detail::head_loss(ctx, ends, hidden, scoring, gradients);
     if (gradients != nullptr) tape_.backward(*gradients);
     const auto [cross_entropy, auxiliary] = losses();
     loss.cross_entropy += cross_entropy / weight;
@@ -170,7 +183,7 @@ class Backprop {
 
   detail::Arguments arguments_{"Backprop"};
   ModelRef<T, Device> model_;
-  const Parameters<T, Device>* weights_;
+  detail::links::Link<const Parameters<T, Device>> weights_;
   double auxiliary_weight_, z_loss_;
   bool recompute_;
   Index group_tokens_;
@@ -181,6 +194,8 @@ class Backprop {
   std::vector<Index> offsets_;
   View<double> losses_;
   Tensor<T> output_;
+  const void* model_at_forward_ = nullptr;
+  const void* weights_at_forward_ = nullptr;
 };
 
 }  // namespace canon

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <canon/core/error.hpp>
+#include <canon/core/finite.hpp>
 #include <canon/core/scalar.hpp>
 #include <cmath>
 #include <numbers>
@@ -26,7 +27,7 @@ struct LearningRate {
 
   /// Steps count from 0.
   double operator()(Index step) const {
-    require(peak >= 0 && std::isfinite(peak), "the learning rate is ", peak, ", but must be zero or more");
+    require(peak >= 0 && detail::is_finite(peak), "the learning rate is ", peak, ", but must be zero or more");
     require(warmup >= 0 && (steps == 0 || steps >= warmup), "a warm-up of ", warmup, " does not fit in ", steps,
             " steps");
     require(floor >= 0 && floor <= 1, "the learning rate's floor is ", floor, ", but must be from 0 to 1");

@@ -1,6 +1,7 @@
 // Muon (Keller Jordan): momentum whose step for each hidden matrix is made nearly orthogonal.
 #pragma once
 
+#include <canon/core/finite.hpp>
 #include <canon/layers/gradients.hpp>
 #include <canon/ops/all.hpp>
 #include <canon/train/table_rows.hpp>
@@ -28,9 +29,9 @@ struct MuonOptions {
 template <class T, class Device = Cpu>
 class Muon {
  public:
-  /// Updates the hidden matrices that `trained` chooses. The weights must outlive it.
+  /// Updates the hidden matrices that `trained` chooses. The weights must outlive it, but may move.
   explicit Muon(Parameters<T, Device>& weights, const MuonOptions& options = {}, const ParamFilter& trained = {})
-      : weights_(&weights), options_(options), momentum_(weights, chosen(trained, true)),
+      : weights_(weights, "a set of weights"), options_(options), momentum_(weights, chosen(trained, true)),
         master_(weights, chosen(trained, !std::floating_point<T>)) {
     arguments_.expect(options.momentum >= 0 && options.momentum < 1, "momentum is ", options.momentum,
                       ", but must be at least 0 and below 1");
@@ -38,6 +39,8 @@ class Muon {
     check_rate(options.rate);
     detail::for_trained(momentum_, [&](Param param) { weights.writable(param); });
   }
+  explicit Muon(const Parameters<T, Device>&, const MuonOptions& = {},  // Const weights cannot be trained.
+                const ParamFilter& = {}) = delete;
 
   /// Takes one step on `gradient_scale` times the gradients, which must be finite.
   void step(const Gradients<T, Device>& gradients, double rate, double gradient_scale = 1) {
@@ -45,13 +48,13 @@ class Muon {
     detail::check_covers(arguments_, gradients, momentum_);
     detail::for_trained(momentum_, [&](Param param) {
       for (const Slice& slice : weights_->layout()[param].slices) {
-        const auto own = [&](auto whole) { return whole.row_range(slice.first, slice.size); };
+        const auto part = [&](auto whole) { return whole.row_range(slice.first, slice.size); };
         scratch_.reset();
         const View<Sum> update =
-            orthogonalized(with_momentum(own(gradients[param]), own(momentum_[param]), gradient_scale));
-        run(detail::op::Blend<T>{detail::as_one_row(own(weights_->writable(param))), 1 - rate * options_.weight_decay,
+            orthogonalized(with_momentum(part(gradients[param]), part(momentum_[param]), gradient_scale));
+        run(detail::op::Blend<T>{detail::as_one_row(part(weights_->writable(param))), 1 - rate * options_.weight_decay,
                                  detail::as_one_row(update), -rate * scale(update), nullptr,
-                                 detail::as_one_row(own(master_[param]))});
+                                 detail::as_one_row(part(master_[param]))});
       }
     });
   }
@@ -74,7 +77,8 @@ class Muon {
   }
 
   void check_rate(double rate) const {
-    arguments_.expect(rate >= 0 && std::isfinite(rate), "the learning rate is ", rate, ", but must be zero or more");
+    arguments_.expect(rate >= 0 && detail::is_finite(rate), "the learning rate is ", rate,
+                      ", but must be zero or more");
   }
 
   double scale(View<Sum> matrix) const {
@@ -140,7 +144,7 @@ class Muon {
   }
 
   detail::Arguments arguments_{"Muon"};
-  Parameters<T, Device>* weights_;
+  detail::links::Link<Parameters<T, Device>> weights_;
   MuonOptions options_;
   Gradients<T, Device> momentum_, master_;
   Arena scratch_{Device::allocate};

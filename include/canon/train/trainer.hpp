@@ -1,6 +1,8 @@
 // A training step: forward, backward and the optimisers on a schedule.
 #pragma once
 
+#include <canon/core/finite.hpp>
+#include <canon/core/mistakes.hpp>
 #include <canon/train/adamw.hpp>
 #include <canon/train/backprop.hpp>
 #include <canon/train/learning_rate.hpp>
@@ -26,7 +28,7 @@ struct StepReport {
   double rate = 0;
 };
 
-/// The model and weights must outlive it.
+/// The model and weights must outlive it, but all three may move.
 template <class T, class Device = Cpu>
 class Trainer {
  public:
@@ -37,6 +39,8 @@ class Trainer {
     require(gradients_.flat().cols > 0 || !gradients_.touched().empty(), "Trainer: no parameter is left to train");
     if (options.muon) muon_.emplace(weights, *options.muon, options.trained);
   }
+  Trainer(detail::Anything, const Parameters<T, Device>&,  // Const weights cannot be trained.
+          const TrainerOptions& = {}) = delete;
 
   StepReport step(const Batch& batch) { return step(std::span(&batch, 1)); }
 
@@ -61,7 +65,7 @@ class Trainer {
       sum_gradients();
     }
     const double norm = optimizer_.step(gradients_, rate);
-    if (muon_ && std::isfinite(norm)) step_muon(*muon_, norm);
+    if (muon_ && detail::is_finite(norm)) step_muon(*muon_, norm);
     ++steps_;
     return {{losses[0], losses[1], static_cast<Index>(targets)}, norm, rate};
   }
@@ -100,7 +104,7 @@ class Trainer {
   /// Of a table, only the rows that some process touched.
   void sum_gradients() {
     sum(gradients_.flat());
-    for (const auto& [table, own] : gradients_.touched()) gradients_.touch(table, peers_->gather(own));
+    for (const auto& [table, rows] : gradients_.touched()) gradients_.touch(table, peers_->gather(rows));
     for (const auto& [table, all] : gradients_.touched()) {
       scratch_.reset();
       const detail::TableRows rows(gradients_.device(), scratch_, std::span(all));

@@ -1,6 +1,7 @@
 // Rotary positions, on all of each head or on a part.
 #pragma once
 
+#include <canon/core/finite.hpp>
 #include <canon/layers/positions/position.hpp>
 #include <cmath>
 
@@ -45,7 +46,7 @@ class Rope {
     scope.expect(rotation_.heads >= 1 && rotation_.heads <= heads.count && rotation_.heads % group == 0,
                  "RoPE cannot rotate ", rotation_.heads, " of ", heads.count, " heads: it needs whole groups of ",
                  group, ", and at least one");
-    scope.expect(options.theta > 0 && std::isfinite(options.theta), "RoPE's theta is ", options.theta,
+    scope.expect(options.theta > 0 && detail::is_finite(options.theta), "RoPE's theta is ", options.theta,
                  ", but must be positive");
     scope.expect(scaling.factor > 0, "RoPE's scaling factor is ", scaling.factor, ", but must be positive");
     scope.expect(scaling.original_context == 0 ||

@@ -3,7 +3,6 @@
 
 #include <canon/layers/policy.hpp>
 #include <canon/layers/token_mixers/linear_parts.hpp>
-#include <limits>
 
 namespace canon {
 
@@ -17,7 +16,7 @@ struct GlaOptions {
   Index conv_taps = 4;
   bool output_gate = true;
   Index gate_rank = 16;  ///< Zero means a full matrix.
-  double min_log_decay = -std::numeric_limits<double>::infinity();
+  double min_log_decay = -detail::unlimited;
 
   bool operator==(const GlaOptions&) const = default;
 };

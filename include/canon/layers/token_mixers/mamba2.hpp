@@ -3,7 +3,6 @@
 
 #include <canon/layers/policy.hpp>
 #include <canon/layers/token_mixers/linear_parts.hpp>
-#include <limits>
 
 namespace canon {
 
@@ -18,7 +17,7 @@ struct Mamba2Options {
   bool conv_bias = true;
   bool bias = false;  ///< On the input and output projections.
   double min_step = 0;
-  double max_step = std::numeric_limits<double>::infinity();
+  double max_step = detail::unlimited;
 
   bool operator==(const Mamba2Options&) const = default;
 };
