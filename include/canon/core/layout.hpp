@@ -83,6 +83,15 @@ struct Work {
   Index window = 0;
 };
 
+namespace detail {
+
+/// An option that changes what a model computes, though perhaps not the shapes of its tensors.
+struct RecordedOption {
+  std::string name, value;
+};
+
+}  // namespace detail
+
 class Layout {
  public:
   /// Where a name leads.
@@ -115,11 +124,13 @@ class Layout {
     return {std::ssize(states_) - 1};
   }
   void add(Work work) { work_.push_back(work); }
+  void add(detail::RecordedOption option) { options_.push_back(std::move(option)); }
   void add_auxiliary_loss() { ++auxiliary_losses_; }
   Index& counter(const std::string& name) { return counters_[name]; }
 
   const std::vector<ParamEntry>& params() const { return params_; }
   const std::vector<StateEntry>& states() const { return states_; }
+  const std::vector<detail::RecordedOption>& recorded_options() const { return options_; }
   const ParamEntry& operator[](Param param) const { return params_[param.entry]; }
 
   bool contains(const std::string& name) const { return places_.contains(name); }
@@ -173,6 +184,7 @@ class Layout {
   std::vector<ParamEntry> params_;
   std::vector<StateEntry> states_;
   std::vector<Work> work_;
+  std::vector<detail::RecordedOption> options_;
   std::unordered_map<std::string, Place> places_;
   std::unordered_map<std::string, Index> counters_;
   Index parameter_count_ = 0;

@@ -90,6 +90,12 @@ class Scope {
   void count(Work work) const { layout_->add(work); }
   void count_auxiliary_loss() const { layout_->add_auxiliary_loss(); }
 
+  /// Notes options for save_weights to store. Their names and values are stored data, so neither may be respelled.
+  [[gnu::noinline]] void record(std::initializer_list<std::pair<const char*, detail::Piece>> options) const {
+    for (const auto& [name, value] : options)
+      layout_->add(detail::RecordedOption{.name = prefix_ + name, .value = std::string(value.text())});
+  }
+
   /// A number that the layers of a model pass on to each other while they are built. It starts at zero.
   Index& counter(const std::string& name) const { return layout_->counter(name); }
 

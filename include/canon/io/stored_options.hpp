@@ -6,26 +6,22 @@
 
 namespace canon::detail {
 
-/// What a layout shows of its model's options. The keys are stored data: add to them, but never rename one.
+inline constexpr const char* option_prefix = "canon.";
+
 inline Metadata stored_options(const Layout& layout) {
   Metadata options;
-  Index caches = 0;
-  Index states = 0;
-  for (const StateEntry& entry : layout.states()) {
-    if (entry.kind == StateEntry::Kind::Cache)
-      options[join("canon.cache.", caches++)] = join(entry.rows, " heads of ", entry.cols);
-    if (entry.kind == StateEntry::Kind::Recurrent)
-      options[join("canon.state.", states++)] = join(entry.rows, " rows of ", entry.cols);
-  }
+  for (const RecordedOption& option : layout.recorded_options())
+    options.emplace(option_prefix + option.name, option.value);
   return options;
 }
 
 /// Compares the options that both sides have, so files from before an option was recorded still load.
 inline void check_stored_options(const Metadata& stored, const Layout& layout, const std::string& source) {
-  for (const auto& [key, value] : stored_options(layout)) {
-    const auto found = stored.find(key);
-    if (found == stored.end() || found->second == value) continue;
-    fail(source, ": ", key.substr(key.find('.') + 1), " is ", excerpt(found->second), " in the file but ", value,
+  const Metadata wanted = stored_options(layout);  // Of an option that was recorded twice, it has the first value.
+  for (const RecordedOption& option : layout.recorded_options()) {
+    const auto found = stored.find(option_prefix + option.name);
+    if (found == stored.end() || found->second == wanted.at(found->first)) continue;
+    fail(source, ": ", option.name, " is ", excerpt(found->second), " in the file but ", option.value,
          " in the model; if that is meant, load with {.check_options = false}");
   }
 }

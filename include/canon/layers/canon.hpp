@@ -63,6 +63,7 @@ class CanonLayer {
     conv_.options = {.residual = settings.residual, .silu = settings.silu};
     if (settings.bias)
       conv_.options.bias = own.param({Role::Vector, 1, {{"bias", width, Init::constant(0)}}, settings.frozen, true});
+    own.record({{"residual", settings.residual}, {"silu", settings.silu}});
     own.count({.flops = static_cast<double>(2 * taps * width)});
   }
 

@@ -87,16 +87,12 @@ void for_fields(auto& /*f*/, Empty& /*options*/) {}
 
 // The stored names of an enum's values, or of a variant's types, in their order.
 constexpr auto stored_names(const RopePairs&) { return std::array{"halves", "adjacent"}; }
-constexpr auto stored_names(const Activation&) {
-  return std::array{"silu", "gelu", "squared_relu", "sigmoid", "relu", "gelu_tanh"};
-}
+constexpr auto stored_names(const Activation&) { return activation_names; }
 constexpr auto stored_names(const At&) {
   return std::array{"", "A", "B", "AB", "C", "AC", "BC", "ABC", "D", "AD", "BD", "ABD", "CD", "ACD", "BCD", "ABCD"};
 }
 constexpr auto stored_names(const QkNorm&) { return std::array{"none", "whole", "per_head"}; }
-constexpr auto stored_names(const ResidualSpec::Kind&) {
-  return std::array{"plain", "gated", "rezero", "none", "mhc", "hyper"};
-}
+constexpr auto stored_names(const ResidualSpec::Kind&) { return residual_names; }
 constexpr auto stored_names(const MemorySpec&) { return std::array{"none", "engram", "bigram", "ple_ngrammer"}; }
 constexpr auto stored_names(const PositionSpec&) { return std::array{"rope", "nope", "alibi", "hard_alibi"}; }
 constexpr auto stored_names(const TokenMixerSpec&) {

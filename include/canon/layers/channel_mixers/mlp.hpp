@@ -1,6 +1,7 @@
 // Plain and gated MLPs, and the choice of no channel mixer.
 #pragma once
 
+#include <array>
 #include <canon/layers/fusions.hpp>
 #include <canon/layers/policy.hpp>
 #include <vector>
@@ -52,6 +53,13 @@ struct MlpSpec {
 
 namespace detail {
 
+/// How files spell the values of Activation, in their order.
+inline constexpr std::array activation_names{"silu", "gelu", "squared_relu", "sigmoid", "relu", "gelu_tanh"};
+
+inline void record_form(const Scope& scope, const MlpForm& form) {
+  scope.record({{"activation", activation_names[static_cast<std::size_t>(form.activation)]}});
+}
+
 class AnyMlp {
  public:
   using Slot = ChannelMixerSlot;
@@ -62,6 +70,7 @@ class AnyMlp {
         scope.check_size("width", or_default(spec.options.width, spec.form.default_width(scope)));
     up_ = Linear(scope, spec.form.inputs("", width), scope.width, spec.options.bias);
     down_ = Linear(scope, "down_proj", scope.width, width, spec.options.bias, scope.output_init(width));
+    record_form(scope, spec.form);
   }
 
   Index site_width() const { return (spec_.form.gated ? 2 : 1) * spec_.options.width; }

@@ -43,6 +43,9 @@ class HashedTables {
       entry.slices.push_back({join("tables.", i, ".weight"), hash_.sizes[i] * (hash_.contexts + 1), Init::normal(1)});
     tables_ = owner.param(std::move(entry));
     history_ = owner.recurrent_state(1, hash_.order);
+    std::string contexts;
+    for (const Index token : options.context_tokens) contexts += join(contexts.empty() ? "" : " ", token);
+    owner.record({{"context_tokens", contexts}, {"context_reset", options.context_reset}});
   }
 
   explicit operator bool() const { return static_cast<bool>(tables_); }

@@ -23,17 +23,18 @@ class AnyHyperConnections {
     const Index n = form.streams;
     scope.expect(n >= 2 && n <= op::StreamForm::max_streams, "streams is ", n, ", but must be from 2 to ",
                  op::StreamForm::max_streams);
-    const Scope own = scope / "residual";
+    const Scope inside = scope / "residual";
     const double share = 1 / static_cast<double>(n);
     const bool logits = form.constrained;
-    projection_ = Linear::readout(own, "maps", form.size(), n * width_, Init::normal(0.02));
-    scales_ = own.vector("scales", 3, Init::constant(0.01));
+    projection_ = Linear::readout(inside, "maps", form.size(), n * width_, Init::normal(0.02));
+    scales_ = inside.vector("scales", 3, Init::constant(0.01));
     bias_ =
-        own.param({.role = Role::Vector,
-                   .slices = {{"read_bias", n, Init::constant(logits ? std::log(share / (1 - share)) : share)},
-                              {"write_bias", n, Init::constant(logits ? 0 : 1)},
-                              {"mix_bias", n * n, Init::diagonal(n, logits ? 0 : 1, logits ? std::log(1e-6) : 0)}}});
-    own.count({.flops = static_cast<double>(2 * form.size() * width_)});
+        inside.param({.role = Role::Vector,
+                      .slices = {{"read_bias", n, Init::constant(logits ? std::log(share / (1 - share)) : share)},
+                                 {"write_bias", n, Init::constant(logits ? 0 : 1)},
+                                 {"mix_bias", n * n, Init::diagonal(n, logits ? 0 : 1, logits ? std::log(1e-6) : 0)}}});
+    record_scheme(scope, describe().kind);
+    inside.count({.flops = static_cast<double>(2 * form.size() * width_)});
   }
 
   Index streams() const { return form_.streams; }

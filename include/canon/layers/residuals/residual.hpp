@@ -1,6 +1,7 @@
 // How a sublayer's output joins a single stream. Each sublayer has its own instance of a residual policy.
 #pragma once
 
+#include <array>
 #include <canon/layers/linear.hpp>
 #include <canon/layers/policy.hpp>
 
@@ -19,6 +20,13 @@ struct ResidualSpec {
 
 namespace detail {
 
+/// How files spell the values of ResidualSpec::Kind, in their order.
+inline constexpr std::array residual_names{"plain", "gated", "rezero", "none", "mhc", "hyper"};
+
+inline void record_scheme(const Scope& scope, ResidualSpec::Kind kind) {
+  scope.record({{"residual", residual_names[static_cast<std::size_t>(kind)]}});
+}
+
 template <ResidualSpec::Kind Which>
 struct OneStream {
   using Slot = ResidualSlot;
@@ -35,7 +43,9 @@ template <ResidualSpec::Kind Which, op::Factor How>
 class ScaledResidual : public OneStream<Which> {
  public:
   ScaledResidual(const Scope& scope, typename OneStream<Which>::Options)
-      : scale_(scope.vector("residual.scale", 1, Init::constant(0))) {}
+      : scale_(scope.vector("residual.scale", 1, Init::constant(0))) {
+    record_scheme(scope, Which);
+  }
 
   auto operator()(auto& ctx, auto x, const auto& branch) const -> decltype(x) {
     return add(ctx, x, scale_heads(ctx, branch(x), scale_, How));
@@ -58,7 +68,7 @@ Index streams_of(const Scheme& scheme) {
 
 /// x + branch(x)
 struct Residual : detail::OneStream<ResidualSpec::Kind::Plain> {
-  Residual(const Scope&, Options) {}
+  Residual(const Scope& scope, Options) { detail::record_scheme(scope, describe().kind); }
   auto operator()(auto& ctx, auto x, const auto& branch) const -> decltype(x) {
     return detail::add_branch(ctx, x, branch(x));
   }
@@ -72,7 +82,7 @@ using ReZero = detail::ScaledResidual<ResidualSpec::Kind::ReZero, op::Factor::Pl
 
 /// branch(x) alone.
 struct NoResidual : detail::OneStream<ResidualSpec::Kind::None> {
-  NoResidual(const Scope&, Options) {}
+  NoResidual(const Scope& scope, Options) { detail::record_scheme(scope, describe().kind); }
   auto operator()(auto&, auto x, const auto& branch) const -> decltype(x) { return branch(x); }
 };
 

@@ -38,8 +38,26 @@ struct KeyValueCache {
 
   KeyValueCache(const Scope& scope, const Heads& heads, Index window)
       : keys(scope.cache(heads.kv_count, heads.size, window)), values(scope.cache(heads.kv_count, heads.size, window)) {
+    scope.record({{"heads", heads.count}, {"kv_heads", heads.kv_count}, {"window", window}});
   }
 };
+
+namespace detail {
+
+[[gnu::noinline]] inline void record_position(const Scope& scope, const op::Rotation& rope, op::DistanceRule rule) {
+  scope.record({{"alibi", rule.alibi}, {"masked_heads", rule.masked_heads}, {"rope_heads", rope.heads}});
+  if (rope.heads == 0) return;
+  scope.record({{"rope_channels", rope.channels},
+                {"rope_theta", rope.theta},
+                {"rope_pairs", rope.pairs == RopePairs::Halves ? "halves" : "adjacent"},
+                {"rope_factor", rope.scaling.factor},
+                {"rope_original_context", rope.scaling.original_context}});
+  if (rope.scaling.original_context > 0)
+    scope.record(
+        {{"rope_low_frequency", rope.scaling.low_frequency}, {"rope_high_frequency", rope.scaling.high_frequency}});
+}
+
+}  // namespace detail
 
 /// Causal attention over this call's tokens and those in the cache.
 template <class T, class D>
@@ -80,6 +98,7 @@ class Attention {
       q_norm_ = norm("q_norm", heads_.count);
       k_norm_ = norm("k_norm", heads_.kv_count);
     }
+    detail::record_position(scope, position_.rotation(), position_.rule());
     scope.count({.flops_per_key = static_cast<double>(4 * q_width()), .window = options.window});
   }
 
