@@ -2,6 +2,8 @@
 // GPU in <canon/cuda.cuh>.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 // nvcc must never see Eigen, so a .cu file gets the models alone.
 #ifndef __CUDACC__
 #include <canon/cpu.hpp>
@@ -16,3 +18,6 @@
 #include <canon/model/san.hpp>
 #include <canon/model/session.hpp>
 #include <canon/train/trainer.hpp>
+#include <canon/version.hpp>
+
+#include <canon/core/restore_macros.inc>

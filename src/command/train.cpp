@@ -1,5 +1,6 @@
 // The subcommands train and compare.
 #include <atomic>
+#include <canon/core/finite.hpp>
 #include <canon/playground/comparison.hpp>
 #include <canon/playground/readers.hpp>
 #include <canon/playground/report.hpp>
@@ -61,7 +62,7 @@ void check_reports(const fs::path& directory, const fs::path& experiment_file, c
 Json with_numbers(const std::string& text, const char* flag, const Numbers& numbers) {
   Json json = parse_json(text, flag);
   for (const auto& [key, value] : numbers) {
-    if (value) json[key] = Json::parse(std::isfinite(*value) ? join(*value) : "null");
+    if (value) json[key] = Json::parse(is_finite(*value) ? join(*value) : "null");
   }
   return json;
 }

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <canon/core/error.hpp>
+#include <canon/core/finite.hpp>
 #include <canon/playground/chart.hpp>
 #include <cmath>
 #include <set>
@@ -40,7 +41,7 @@ struct Axis {
     return std::round(10 * (from + share * (to - from))) / 10;
   }
 
-  bool shows(double value) const { return std::isfinite(value) && (!is_log || value > 0); }
+  bool shows(double value) const { return is_finite(value) && (!is_log || value > 0); }
 
   /// Widens it to round values, and returns those to label.
   std::vector<double> round_off() {
@@ -110,7 +111,7 @@ std::string Chart::html() const {
   std::set<double> xs;
   std::set<double> ys;
   for (const auto& [across, up] : all) {
-    if (std::isfinite(up) && (!log_y || up > 0)) xs.insert(across), ys.insert(up);
+    if (is_finite(up) && (!log_y || up > 0)) xs.insert(across), ys.insert(up);
   }
   if (xs.empty()) return "";
   const double inset = discrete ? 16 : 0;

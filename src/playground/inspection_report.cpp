@@ -1,3 +1,4 @@
+#include <canon/core/finite.hpp>
 #include <canon/playground/html.hpp>
 #include <canon/playground/inspection_report.hpp>
 #include <set>
@@ -43,7 +44,7 @@ bool has_place(const Inspection& inspection, std::string_view measure, const std
   // The share of zeros is a number in every layer that has gates, whatever their values.
   const auto zeros = inspection.measures.find("gate_zeros");
   if (zeros == inspection.measures.end() || !zeros->second.contains(part)) return false;
-  return at < std::ssize(zeros->second.at(part)) && !std::isnan(zeros->second.at(part)[at]);
+  return at < std::ssize(zeros->second.at(part)) && !is_nan(zeros->second.at(part)[at]);
 }
 
 void add_samples(Samples& samples, const Shown& shown, const Inspections& steps) {
@@ -60,7 +61,7 @@ void add_samples(Samples& samples, const Shown& shown, const Inspections& steps)
 }
 
 std::string cell_for(double value, Shown::Scale scale) {
-  if (std::isnan(value)) return "NaN";
+  if (is_nan(value)) return "NaN";
   return scale == Shown::Scale::Percent ? format_score(value, tasks::Unit::Share) : format_figure(value);
 }
 
@@ -99,7 +100,7 @@ std::string measure_charts(const Shown& shown, const std::vector<Inspected>& mod
       if (alone) names.push_back(part);
       detail::Series series{names.back(), names.size() - 1};
       for (const auto& [at, by_seed] : values) series.points.emplace_back(at, mean(by_seed));
-      const auto broken = std::ranges::find_if(series.points, [](auto point) { return !std::isfinite(point.second); });
+      const auto broken = std::ranges::find_if(series.points, [](auto point) { return !is_finite(point.second); });
       if (broken != series.points.end()) {
         warnings +=
             tag("li", join(model.name, ", ", part, ": values that are not finite are not drawn. The first is at ",

@@ -1,4 +1,5 @@
 // The tables of a summary, as text and as CSV.
+#include <canon/core/finite.hpp>
 #include <canon/playground/report.hpp>
 
 namespace canon::detail::playground {
@@ -37,7 +38,7 @@ std::string csv_text(const std::string& text) {
   return cell + '"';
 }
 
-std::string csv_number(double value) { return std::isfinite(value) ? join(value) : ""; }
+std::string csv_number(double value) { return is_finite(value) ? join(value) : ""; }
 
 std::string csv(const Table& table) {
   std::string text;
@@ -118,7 +119,7 @@ Table verdict_table(const Summary& summary) {
         Row{summary.experiment->variants[pair.variant].name, summary.experiment->variants[pair.baseline].name});
     for (const double difference : by_seed) row.push_back(format_difference(difference, unit));
     row.push_back(format_difference(interval.mean, unit));
-    row.push_back(std::isfinite(interval.low)
+    row.push_back(is_finite(interval.low)
                       ? join(format_difference(interval.low, unit), " to ", format_difference(interval.high, unit))
                       : "none");
     row.emplace_back(to_string(verdict));

@@ -1,3 +1,4 @@
+#include <canon/core/finite.hpp>
 #include <canon/io/checkpoint.hpp>
 #include <canon/playground/directory_lock.hpp>
 #include <canon/playground/history.hpp>
@@ -164,7 +165,7 @@ class Runner {
     const Index before = state_.step++;
     state_.tokens += static_cast<Index>(tokens);
     last_loss_ = report.loss.cross_entropy;
-    if (!std::isfinite(report.loss.total()) || !std::isfinite(report.gradient_norm))
+    if (!is_finite(report.loss.total()) || !is_finite(report.gradient_norm))
       return diverge("the loss or its gradient is not finite");
 
     state_.loss_sum += last_loss_;
@@ -240,7 +241,7 @@ class Runner {
   std::optional<detail::DirectoryLock> lock_;
   std::optional<detail::Descriptor> metrics_;
   std::unique_ptr<Learner> learner_;
-  double last_loss_ = std::nan("");
+  double last_loss_ = hidden_nan();
 };
 
 }  // namespace

@@ -1,3 +1,4 @@
+#include <canon/core/finite.hpp>
 #include <canon/io/spelling.hpp>
 #include <canon/playground/report.hpp>
 #include <canon/playground/summary.hpp>
@@ -46,7 +47,7 @@ double score_of(const History& run, bool on_test, const tasks::Score& chance) {
   const History::Values& values = on_test ? run.test : run.validation.rbegin()->second;
   const auto found = values.find(chance.measure.name());
   require(found != values.end(), "a finished run has no ", chance.measure.name(), "; use another --output");
-  return std::isfinite(found->second) ? found->second : chance.chance;
+  return is_finite(found->second) ? found->second : chance.chance;
 }
 
 Setting setting_of(const Summary& summary, double rate, std::span<const History> runs) {

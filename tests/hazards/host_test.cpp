@@ -17,7 +17,7 @@ namespace {
 
 /// Large enough that the kernels divide their work.
 Matrix<float> wide_logits(const Cpu& cpu) {
-  const DynamicModel model({.vocab = 300, .width = 128});
+  const DynamicModel model({.vocab = 300, .width = 128, .block = {BlockSpec{}}});
   return logits_of(model, Parameters<float>(cpu, model.layout()), random_tokens(300, 300));
 }
 

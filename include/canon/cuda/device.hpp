@@ -47,6 +47,9 @@ class Cuda {
     shared_limit_ = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
     blas_ = std::make_shared<const Blas>(stream);
   }
+  // Moving copies, so that a device which was moved from still works.
+  Cuda(const Cuda&) = default;
+  Cuda& operator=(const Cuda&) = default;
 
   /// Why there is no GPU to use, or null if there is one.
   static const char* unavailable() {

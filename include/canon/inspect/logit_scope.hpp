@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <canon/core/error.hpp>
+#include <canon/core/finite.hpp>
 #include <cmath>
 #include <span>
 #include <vector>
@@ -20,13 +21,14 @@ inline LogitScope logit_scope(std::span<const double> cross_entropy) {
   LogitScope scope{.envelope = {cross_entropy[0]}};
   for (std::size_t layer = 1; layer < cross_entropy.size(); ++layer) {
     scope.gains.push_back(cross_entropy[layer - 1] - cross_entropy[layer]);
-    scope.envelope.push_back(std::isnan(cross_entropy[layer]) ? cross_entropy[layer]
-                                                              : std::min(scope.envelope.back(), cross_entropy[layer]));
+    scope.envelope.push_back(detail::is_nan(cross_entropy[layer])
+                                 ? cross_entropy[layer]
+                                 : std::min(scope.envelope.back(), cross_entropy[layer]));
   }
   const std::size_t first_late = 2 * cross_entropy.size() / 3;
   const double fall = scope.envelope.front() - scope.envelope.back();
   if (first_late > 0 && fall > 1e-8) scope.late_share = (scope.envelope[first_late - 1] - scope.envelope.back()) / fall;
-  if (std::isnan(fall)) scope.late_share = fall;
+  if (detail::is_nan(fall)) scope.late_share = fall;
   return scope;
 }
 

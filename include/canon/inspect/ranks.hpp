@@ -1,6 +1,7 @@
 // How many directions a model's matrices use.
 #pragma once
 
+#include <canon/core/finite.hpp>
 #include <canon/inspect/decompositions.hpp>
 #include <canon/inspect/host_values.hpp>
 #include <canon/inspect/tensor_place.hpp>
@@ -24,7 +25,7 @@ inline MatrixRank matrix_rank(View<const double> matrix) {
   }
   const double squares = tall.squaredNorm();
   if (squares == 0) return {};
-  if (!std::isfinite(squares)) return {std::nan(""), std::nan("")};
+  if (!detail::is_finite(squares)) return {detail::hidden_nan(), detail::hidden_nan()};
   const Eigen::MatrixXd gram = tall.transpose().lazyProduct(tall);
   // With doubles, g++ 12 warns falsely of uninitialised values in the solver's vector code.
   using Wide = Eigen::Matrix<long double, Eigen::Dynamic, Eigen::Dynamic>;

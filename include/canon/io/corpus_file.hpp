@@ -1,6 +1,8 @@
 // Files of text or of token ids, as a corpus.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 #include <canon/io/file.hpp>
 #include <canon/io/token_ids.hpp>
 #include <canon/tasks/corpus.hpp>
@@ -58,3 +60,5 @@ inline tasks::CorpusOptions read_corpus(const std::filesystem::path& path, Corpu
 }
 
 }  // namespace canon
+
+#include <canon/core/restore_macros.inc>

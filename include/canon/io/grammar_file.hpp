@@ -1,6 +1,8 @@
 // Grammars in the JSON format of the authors' files, and the settings that draw new ones.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 #include <canon/io/json.hpp>
 #include <canon/tasks/grammar.hpp>
 #include <numeric>
@@ -131,3 +133,5 @@ inline tasks::Grammar draw_grammar(const Json& settings, const std::string& pref
 }  // namespace detail
 
 }  // namespace canon
+
+#include <canon/core/restore_macros.inc>

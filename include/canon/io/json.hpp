@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <canon/core/finite.hpp>
 #include <canon/core/layout.hpp>
 #include <canon/io/file.hpp>
 #include <canon/io/signatures.hpp>
@@ -170,12 +171,12 @@ class Fields {
   /// Can be infinite only where the fallback is, since that is where infinity means "no limit".
   double real(const char* key, double fallback) const {
     const double value = number_or(key, fallback);
-    expect(!std::isinf(value) || value == fallback, key, "a finite number");
+    expect(!is_infinite(value) || value == fallback, key, "a finite number");
     return value;
   }
   double positive(const char* key, double fallback) const {
     const double value = number_or(key, fallback);
-    expect(value > 0 && std::isfinite(value), key, "a positive number");
+    expect(value > 0 && is_finite(value), key, "a positive number");
     return value;
   }
   std::pair<double, double> interval(const char* key, std::pair<double, double> fallback) const {
@@ -183,7 +184,7 @@ class Fields {
     expect(find(key)->is_array() && find(key)->size() == 2, key, "a list of two numbers");
     const std::pair bounds{number(key, find(key)->front()), number(key, find(key)->back())};
     expect(bounds.first <= bounds.second, key, "in rising order");
-    expect(std::isfinite(bounds.first), key, "finite at its lower end");
+    expect(is_finite(bounds.first), key, "finite at its lower end");
     return bounds;
   }
 
@@ -253,9 +254,9 @@ class Fields {
   }
   double number(const char* key, const Json& value) const {
     if (value.is_number()) return value.get<double>();
-    if (value == special_number("Infinity")) return std::numeric_limits<double>::infinity();
+    if (value == special_number("Infinity")) return hidden_infinity();
     expect(value == special_number("-Infinity"), key, "a number");
-    return -std::numeric_limits<double>::infinity();
+    return -hidden_infinity();
   }
 
   const Json* object_;
@@ -275,7 +276,7 @@ auto with_prefix(const std::string& prefix, const auto& work) {
 }
 
 inline Json json_number(double value) {
-  return std::isinf(value) ? special_number(value > 0 ? "Infinity" : "-Infinity") : Json(value);
+  return is_infinite(value) ? special_number(value > 0 ? "Infinity" : "-Infinity") : Json(value);
 }
 
 }  // namespace detail

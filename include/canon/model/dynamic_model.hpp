@@ -2,6 +2,8 @@
 // It runs the same layers as the static types, and so gives the same numbers.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 #include <canon/model/dynamic_policies.hpp>
 #include <optional>
 #include <variant>
@@ -80,3 +82,5 @@ class Blocks<DynamicBlock> {
 using DynamicModel = LanguageModel<detail::DynamicBlock>;
 
 }  // namespace canon
+
+#include <canon/core/restore_macros.inc>

@@ -1,6 +1,8 @@
 // The static type that a ModelSpec stands for, as C++ source.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 #include <array>
 #include <canon/model/spec.hpp>
 #include <string>
@@ -69,3 +71,5 @@ inline std::string type_name(const ModelSpec& spec) {
 }
 
 }  // namespace canon
+
+#include <canon/core/restore_macros.inc>

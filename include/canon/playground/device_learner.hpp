@@ -1,10 +1,10 @@
 // A Learner on one device, in one scalar type.
 #pragma once
 
-#include <canon/train/head_loss.hpp>
 #include <canon/inspect/gradient_norms.hpp>
 #include <canon/model/session.hpp>
 #include <canon/playground/learner.hpp>
+#include <canon/train/head_loss.hpp>
 #include <optional>
 
 namespace canon::detail::playground {

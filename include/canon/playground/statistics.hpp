@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <canon/core/error.hpp>
+#include <canon/core/finite.hpp>
 #include <canon/core/scalar.hpp>
 #include <cmath>
 #include <limits>
@@ -47,7 +48,7 @@ struct Interval {
 inline Interval interval_of(std::span<const double> values, double resolution = 0) {
   const double centre = mean(values);
   const auto count = static_cast<double>(values.size());
-  double reach = std::numeric_limits<double>::infinity();
+  double reach = hidden_infinity();
   if (values.size() > 1) {
     double squares = 0;
     for (const double value : values) squares += (value - centre) * (value - centre);

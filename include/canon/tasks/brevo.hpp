@@ -1,6 +1,8 @@
 // Brevo, for breadth of reasoning: given a graph's edges, list all that a vertex depends on, parents first.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 #include <canon/tasks/words.hpp>
 
 namespace canon::tasks {
@@ -222,3 +224,5 @@ class Brevo : public Task {
 };
 
 }  // namespace canon::tasks
+
+#include <canon/core/restore_macros.inc>

@@ -1,6 +1,8 @@
 // Capo, for capacity: how many bits about a fixed population a model can store in each of its parameters.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 #include <array>
 #include <bit>
 #include <canon/tasks/task.hpp>
@@ -193,3 +195,5 @@ class Capo : public Task {
 };
 
 }  // namespace canon::tasks
+
+#include <canon/core/restore_macros.inc>

@@ -1,6 +1,8 @@
 // The copy task: BOS π QUERY π, for a random permutation π. Only the second copy is scored.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 #include <canon/tasks/task.hpp>
 #include <numeric>
 
@@ -72,3 +74,5 @@ double accuracy(const Batch& batch, View<T> logits) {
 }
 
 }  // namespace canon::tasks
+
+#include <canon/core/restore_macros.inc>

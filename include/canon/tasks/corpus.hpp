@@ -1,6 +1,8 @@
 // Real data: one long list of tokens, whose end is held out.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 #include <canon/tasks/task.hpp>
 
 namespace canon::tasks {
@@ -59,3 +61,5 @@ class Corpus : public Task {
 };
 
 }  // namespace canon::tasks
+
+#include <canon/core/restore_macros.inc>

@@ -1,6 +1,8 @@
 // Depo, for depth of reasoning: given the edges of a cycle in random order, name the node k hops on from another.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 #include <canon/tasks/words.hpp>
 
 namespace canon::tasks {
@@ -136,3 +138,5 @@ class Depo : public Task {
 };
 
 }  // namespace canon::tasks
+
+#include <canon/core/restore_macros.inc>

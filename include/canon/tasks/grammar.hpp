@@ -1,6 +1,8 @@
 // Context-free grammars in levels, whose languages are finite.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 #include <canon/tasks/task.hpp>
 #include <set>
 
@@ -143,3 +145,5 @@ class Grammar {
 };
 
 }  // namespace canon::tasks
+
+#include <canon/core/restore_macros.inc>

@@ -1,6 +1,8 @@
 // Lano, for hierarchical structure: continue the sentences of a context-free grammar.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 #include <canon/tasks/parser.hpp>
 
 namespace canon::detail {
@@ -119,3 +121,5 @@ class Lano : public Task {
 };
 
 }  // namespace canon::tasks
+
+#include <canon/core/restore_macros.inc>

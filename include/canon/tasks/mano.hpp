@@ -1,6 +1,8 @@
 // Mano, for manipulating knowledge: evaluate a modular expression in one step, from tables held in the weights.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 #include <canon/tasks/task.hpp>
 #include <optional>
 
@@ -121,3 +123,5 @@ class Mano : public Task {
 };
 
 }  // namespace canon::tasks
+
+#include <canon/core/restore_macros.inc>

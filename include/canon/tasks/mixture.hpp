@@ -1,6 +1,8 @@
 // Several tasks in one stream. Each window comes from one of them, drawn by weight.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 #include <canon/tasks/task.hpp>
 #include <memory>
 
@@ -122,3 +124,5 @@ class Mixture : public Task {
 };
 
 }  // namespace canon::tasks
+
+#include <canon/core/restore_macros.inc>

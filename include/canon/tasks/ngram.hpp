@@ -1,6 +1,8 @@
 // The n-gram tasks, for local memory: each symbol follows from the two before it.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 #include <canon/tasks/screening.hpp>
 
 namespace canon::tasks {
@@ -80,3 +82,5 @@ class Ngram : public detail::ScreeningTask {
 };
 
 }  // namespace canon::tasks
+
+#include <canon/core/restore_macros.inc>

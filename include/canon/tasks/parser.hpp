@@ -1,6 +1,8 @@
 // A grammar's exact distribution of the next token after each prefix of a string.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 #include <canon/tasks/grammar.hpp>
 #include <limits>
 #include <unordered_map>
@@ -127,3 +129,5 @@ inline Parse parse(const Grammar& grammar, std::span<const Token> tokens) {
 }
 
 }  // namespace canon::tasks
+
+#include <canon/core/restore_macros.inc>

@@ -1,6 +1,8 @@
 // What a task's metric sees of a model, and what it reports.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 #include <algorithm>
 #include <canon/core/view.hpp>
 #include <cmath>
@@ -133,3 +135,5 @@ class Tally {
 };
 
 }  // namespace canon::tasks
+
+#include <canon/core/restore_macros.inc>

@@ -2,6 +2,8 @@
 // slice.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 #include <array>
 #include <canon/tasks/task.hpp>
 
@@ -100,3 +102,5 @@ class ScreeningTask : public tasks::Task {
 };
 
 }  // namespace canon::detail
+
+#include <canon/core/restore_macros.inc>

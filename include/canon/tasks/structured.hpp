@@ -1,6 +1,8 @@
 // The structured mixture: the nmoe harness's forms of Depo, Lano and Mano in one vocabulary.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 #include <canon/tasks/depo.hpp>
 #include <canon/tasks/lano.hpp>
 #include <canon/tasks/mano.hpp>
@@ -140,3 +142,5 @@ class Structured : public detail::ScreeningTask {
 };
 
 }  // namespace canon::tasks
+
+#include <canon/core/restore_macros.inc>

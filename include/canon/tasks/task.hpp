@@ -1,6 +1,8 @@
 // A task draws instances, packs them into windows, and scores a model.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 #include <canon/core/batch.hpp>
 #include <canon/core/random.hpp>
 #include <canon/tasks/score.hpp>
@@ -185,3 +187,5 @@ inline void expect_range(const char* task, const char* key, Index value, Index l
 }
 
 }  // namespace canon::detail
+
+#include <canon/core/restore_macros.inc>

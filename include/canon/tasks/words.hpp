@@ -1,6 +1,8 @@
 // How Depo and Brevo size their graphs and name their nodes.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 #include <canon/tasks/task.hpp>
 #include <set>
 
@@ -81,3 +83,5 @@ inline bool take_token(std::span<const Token>& tokens, Index token) {
 }
 
 }  // namespace canon::detail
+
+#include <canon/core/restore_macros.inc>

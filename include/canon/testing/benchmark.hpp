@@ -4,6 +4,8 @@
 // medians for copying, and the fastest runs for arithmetic.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 #include <benchmark/benchmark.h>
 
 #include <algorithm>
@@ -81,3 +83,5 @@ void add_kernel(const std::string& name, const Case& spec, const Cost& forward, 
 }
 
 }  // namespace canon::testing
+
+#include <canon/core/restore_macros.inc>

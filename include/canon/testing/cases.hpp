@@ -1,6 +1,8 @@
 // The public operations as cases for Kernel.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 #include <canon/testing/kernel.hpp>
 #include <vector>
 
@@ -194,3 +196,5 @@ struct ScanCase {
 };
 
 }  // namespace canon::testing
+
+#include <canon/core/restore_macros.inc>

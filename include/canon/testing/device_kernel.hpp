@@ -1,6 +1,8 @@
 // Runs a case of cases.hpp on another back end, in any type, and checks it against the CPU in float.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 #include <canon/testing/kernel.hpp>
 #include <list>
 #include <vector>
@@ -163,3 +165,5 @@ class DeviceKernel {
 };
 
 }  // namespace canon::testing
+
+#include <canon/core/restore_macros.inc>

@@ -1,6 +1,8 @@
 // The fusions as cases. Each runs as one operation, or with `fused` false as its parts.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 #include <canon/testing/cases.hpp>
 
 namespace canon::testing {
@@ -93,3 +95,5 @@ struct CanonGateCase : FusionCase {
 };
 
 }  // namespace canon::testing
+
+#include <canon/core/restore_macros.inc>

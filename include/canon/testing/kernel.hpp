@@ -1,6 +1,8 @@
 // Runs a kernel on random data and checks it against its plain reference. Tests and benchmarks share this.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 #include <array>
 #include <canon/cpu.hpp>
 #include <canon/testing/expected.hpp>
@@ -65,7 +67,7 @@ class Kernel {
   /// With a `gap`, every matrix is strided and misaligned.
   explicit Kernel(Case spec, const Cpu& cpu = {}, Index gap = 0)
       : case_(std::move(spec)), shapes_(case_.shapes()), cpu_(cpu) {
-    constexpr T unwritten = std::numeric_limits<T>::quiet_NaN();
+    const T unwritten = detail::hidden_nan<T>();
     Random random(1);
     for (const Operand& input : shapes_.inputs) {
       inputs_.push_back(Matrix<T>::uniform(input.rows, input.cols, random, input.low, input.high, gap));
@@ -230,3 +232,5 @@ class Kernel {
 };
 
 }  // namespace canon::testing
+
+#include <canon/core/restore_macros.inc>

@@ -1,6 +1,8 @@
 // Host matrices for tests, and comparing them.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 #include <algorithm>
 #include <canon/core/finite.hpp>
 #include <canon/core/random.hpp>
@@ -108,3 +110,5 @@ inline void add_scaled(View<double> to, double scale, View<const double> from) {
 }
 
 }  // namespace canon::testing
+
+#include <canon/core/restore_macros.inc>

@@ -1,6 +1,8 @@
 // One call that tests a token mixer with every channel mixer and a spread of Canon settings.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 #include <canon/testing/model_checks.hpp>
 
 namespace canon::testing {
@@ -63,3 +65,5 @@ void check_mixer(const typename M::Options& options = {},
 }
 
 }  // namespace canon::testing
+
+#include <canon/core/restore_macros.inc>

@@ -2,6 +2,8 @@
 // run them.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 #include <algorithm>
 #include <array>
 #include <canon/canon.hpp>
@@ -271,3 +273,5 @@ class ModelChecks {
 };
 
 }  // namespace canon::testing
+
+#include <canon/core/restore_macros.inc>

@@ -2,6 +2,8 @@
 // kernels are checked against finite differences of these.
 #pragma once
 
+#include <canon/core/hide_macros.inc>
+
 #include <algorithm>
 #include <canon/core/device.hpp>
 #include <canon/ops/all.hpp>
@@ -284,3 +286,5 @@ void run(const Op& fusion) {
 }
 
 }  // namespace canon::detail::plain
+
+#include <canon/core/restore_macros.inc>

@@ -59,6 +59,7 @@ class Backprop {
 
   /// The loss of a batch. Adds `weight` times its gradient to `gradients`.
   Loss backward(const Batch& batch, Gradients<T, Device>& gradients, double weight = 1) {
+    check_not_moved_from();
     detail::check_same_parameters(model_.layout(), gradients.layout(), "gradients");
     require(weight > 0, "the weight of a batch is ", weight, ", but must be positive");
     return run(batch, &gradients, weight);

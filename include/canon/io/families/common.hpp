@@ -1,6 +1,7 @@
 // The keys of config.json that the published model families share.
 #pragma once
 
+#include <canon/core/finite.hpp>
 #include <canon/io/tensor_names.hpp>
 #include <canon/model/spec.hpp>
 
@@ -31,7 +32,7 @@ inline ModelSpec read_common(const Fields& config, const CommonDefaults& default
                  .tied = config.flag("tie_word_embeddings", defaults.tied),
                  .norm_eps = config.real(defaults.eps_key, defaults.eps),
                  .init_deviation = config.real("initializer_range", defaults.init_deviation)};
-  config.expect(spec.norm_eps >= 0 && std::isfinite(spec.norm_eps), defaults.eps_key, "zero or more");
+  config.expect(spec.norm_eps >= 0 && is_finite(spec.norm_eps), defaults.eps_key, "zero or more");
   config.expect(spec.init_deviation >= 0, "initializer_range", "zero or more");
   if (config.has("pad_token_id") && !defaults.trains_padding) {
     const Index given = config.integer("pad_token_id", -1, -max_dimension);

@@ -1,6 +1,7 @@
 // The configs of GLACanon and GatedDeltaNetCanon.
 #pragma once
 
+#include <canon/core/finite.hpp>
 #include <canon/io/families/common.hpp>
 
 namespace canon::detail {
@@ -93,7 +94,7 @@ inline Json write_family(const ModelSpec& spec, const GlaOptions& gla) {
   config.update({{"num_kv_heads", gla.kv_heads},
                  {"expand_k", gla.expand_k},
                  {"use_output_gate", gla.output_gate},
-                 {"clamp_min", std::isinf(gla.min_log_decay) ? Json() : Json(gla.min_log_decay)}});
+                 {"clamp_min", is_infinite(gla.min_log_decay) ? Json() : Json(gla.min_log_decay)}});
   return config;
 }
 

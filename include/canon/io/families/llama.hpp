@@ -1,6 +1,7 @@
 // The configs of Llama, LlamaCanon and Mixtral.
 #pragma once
 
+#include <canon/core/finite.hpp>
 #include <canon/io/families/common.hpp>
 
 namespace canon::detail {
@@ -133,7 +134,7 @@ inline Described read_mixtral(const Fields& config) {
   // Mixtral's shares of the choices sum to top_k, and ours to 1.
   const double balance =
       config.real("router_aux_loss_coef", default_router_coefficient) * static_cast<double>(experts.top_k);
-  config.expect(std::isfinite(balance), "router_aux_loss_coef", "smaller");
+  config.expect(is_finite(balance), "router_aux_loss_coef", "smaller");
   experts.balance = config.flag("output_router_logits", false) ? balance : 0;
   spec.block[0] = {attention, ExpertsSpec{read_gated_form(config), experts}};
   return {spec,
