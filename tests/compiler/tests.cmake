@@ -12,6 +12,20 @@ target_compile_definitions(compiler_tests PRIVATE
   CANON_BINARY_DIR="${PROJECT_BINARY_DIR}"
   $<$<BOOL:${CANON_INSTALL}>:CANON_INSTALLS>)
 
+set(library_headers $<TARGET_PROPERTY:Eigen3::Eigen,INTERFACE_INCLUDE_DIRECTORIES>
+                    $<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES>)
+if(TARGET benchmark::benchmark)
+  list(APPEND library_headers $<TARGET_PROPERTY:benchmark::benchmark,INTERFACE_INCLUDE_DIRECTORIES>)
+  target_compile_definitions(compiler_tests PRIVATE CANON_HAS_BENCHMARK)
+endif()
+if(CANON_HAS_CUDA)
+  target_compile_definitions(compiler_tests PRIVATE CANON_HAS_CUDA)
+  list(APPEND library_headers ${CUDAToolkit_INCLUDE_DIRS})
+endif()
+# With -I, the compiler ignores a directory that is already one of the system's.
+list(JOIN library_headers "$<SEMICOLON>" library_headers)
+target_compile_definitions(compiler_tests PRIVATE CANON_LIBRARY_HEADERS="'-I$<JOIN:${library_headers},'\ '-I>'")
+
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_test(NAME "the kernels compile for AVX-512"
            COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -march=cooperlake -c ${PROJECT_SOURCE_DIR}/src/cpu_float.cpp -o avx512.o

@@ -8,6 +8,7 @@
 #include <canon/io/signatures.hpp>
 #include <charconv>
 #include <cmath>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -21,10 +22,12 @@ inline std::optional<Token> parse_id(std::string_view word) {
   if (word.size() > 2 && word.front() == '"' && word.back() == '"') word = word.substr(1, word.size() - 2);
   Token whole = -1;
   double id = -1;
-  if (std::from_chars(word.begin(), word.end(), whole).ptr == word.end()) {
+  const char* first = std::to_address(word.begin());
+  const char* last = std::to_address(word.end());
+  if (std::from_chars(first, last, whole).ptr == last) {
     id = whole;
   } else if (word.find_first_not_of("0123456789.eE+") != word.npos ||
-             std::from_chars(word.begin(), word.end(), id).ptr != word.end()) {
+             std::from_chars(first, last, id).ptr != last) {
     return {};
   }
   if (id < 0 || id >= static_cast<double>(max_dimension) || id != std::floor(id)) return {};
