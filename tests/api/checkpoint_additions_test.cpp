@@ -6,6 +6,20 @@
 
 using namespace canon;
 
+namespace {
+
+struct Tagged {
+  using Slot = TokenMixerSlot;
+  struct Options {
+    double factor = 1;
+  };
+
+  Tagged(const Scope& scope, Options options) { scope.record("factor", options.factor); }
+  auto operator()(auto& ctx, auto x, const auto& /*site*/) const -> decltype(x) { return copy(ctx, x); }
+};
+
+}  // namespace
+
 TEST_CASE("api: weights go into a model with other options only on request") {
   const TemporaryDirectory directory;
   const auto weights_with = [](Index heads) {
@@ -29,4 +43,13 @@ TEST_CASE("api: ReLU and the tanh form of GELU") {
   const std::string name = type_name(describe(model));
   CHECK(name.find("canon::Mlp<canon::Activation::Relu>") != std::string::npos);
   CHECK(name.find("canon::GatedMlp<canon::Activation::GeluTanh>") != std::string::npos);
+}
+
+TEST_CASE("api: a policy of your own records an option") {
+  const TemporaryDirectory directory;
+  const Stack<Block<Tagged>> halving({.width = 8, .block = {.mixer = {.factor = 0.5}}});
+  save_weights(directory / "weights", Parameters<float>(Cpu{}, halving.layout()));
+  const Stack<Block<Tagged>> plain({.width = 8});
+  Parameters<float> weights(Cpu{}, plain.layout());
+  CHECK_THROWS_AS(load_weights(directory / "weights", weights), Error);
 }

@@ -90,10 +90,10 @@ class Scope {
   void count(Work work) const { layout_->add(work); }
   void count_auxiliary_loss() const { layout_->add_auxiliary_loss(); }
 
-  /// Notes options for save_weights to store. Their names and values are stored data, so neither may be respelled.
-  [[gnu::noinline]] void record(std::initializer_list<std::pair<const char*, detail::Piece>> options) const {
-    for (const auto& [name, value] : options)
-      layout_->add(detail::RecordedOption{.name = prefix_ + name, .value = std::string(value.text())});
+  /// Notes an option that changes what the layer computes, but perhaps no shape. save_weights stores it, and
+  /// load_weights refuses another value. The value is a number or a text. It and the name become stored data.
+  [[gnu::noinline]] void record(const char* name, const detail::Piece& value) const {
+    layout_->add(detail::RecordedOption{.name = prefix_ + name, .value = std::string(value.text())});
   }
 
   /// A number that the layers of a model pass on to each other while they are built. It starts at zero.

@@ -26,8 +26,7 @@ inline std::optional<Token> parse_id(std::string_view word) {
   const char* last = std::to_address(word.end());
   if (std::from_chars(first, last, whole).ptr == last) {
     id = whole;
-  } else if (word.find_first_not_of("0123456789.eE+") != word.npos ||
-             std::from_chars(first, last, id).ptr != last) {
+  } else if (word.find_first_not_of("0123456789.eE+") != word.npos || std::from_chars(first, last, id).ptr != last) {
     return {};
   }
   if (id < 0 || id >= static_cast<double>(max_dimension) || id != std::floor(id)) return {};

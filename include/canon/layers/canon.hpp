@@ -63,7 +63,8 @@ class CanonLayer {
     conv_.options = {.residual = settings.residual, .silu = settings.silu};
     if (settings.bias)
       conv_.options.bias = own.param({Role::Vector, 1, {{"bias", width, Init::constant(0)}}, settings.frozen, true});
-    own.record({{"residual", settings.residual}, {"silu", settings.silu}});
+    own.record("residual", settings.residual);
+    own.record("silu", settings.silu);
     own.count({.flops = static_cast<double>(2 * taps * width)});
   }
 

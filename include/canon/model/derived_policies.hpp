@@ -90,9 +90,10 @@ bool scheme_is_as_described() {
 }
 
 template <class M, class Base = typename Describer<M>::type>
-bool memory_is_as_described() {
-  if constexpr (requires { &Base::operator bool; }) {
-    if (!is_same_function(&M::operator bool, &Base::operator bool)) return false;
+bool memory_is_as_described(const M& memory) {
+  // A memory may say whether its layer has one.
+  if constexpr (std::is_constructible_v<bool, const Base&>) {
+    if (static_cast<bool>(memory) != static_cast<bool>(static_cast<const Base&>(memory))) return false;
   }
   return InheritsCall<M, Base, Activations>;
 }
@@ -104,13 +105,13 @@ constexpr bool has_library_canon = ((std::same_as<typename Sites::template Layer
 
 /// The part of a block of type B that computes something other than its description, or null if there is none.
 template <class B, class Token, class Channel, class Sites, class Scheme, class Memory>
-const char* changed_part(const BasicBlock<Token, Channel, Sites, Scheme, Memory>& /*block*/) {
+const char* changed_part(const BasicBlock<Token, Channel, Sites, Scheme, Memory>& block) {
   if (!InheritsCall<B, BasicBlock<Token, Channel, Sites, Scheme, Memory>, const Activations&>) return "block";
   if (!mixer_is_as_described<Token>()) return "token mixer";
   if (!mixer_is_as_described<Channel>()) return "channel mixer";
   if (!has_library_canon<Sites, At::A, At::B, At::C, At::D>) return "Canon policy";
   if (!scheme_is_as_described<Scheme>()) return "residual scheme";
-  return memory_is_as_described<Memory>() ? nullptr : "memory";
+  return memory_is_as_described(block.memory()) ? nullptr : "memory";
 }
 
 }  // namespace canon::detail

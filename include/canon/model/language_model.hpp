@@ -54,7 +54,7 @@ class TokenEnds {
         norm_(scope, "model.norm", scope.width),
         head_(tied ? table_ : Linear::readout(scope, "lm_head", vocab, scope.width).weight()) {
     require(padding >= -1 && padding < vocab, "padding_token ", padding, " is outside the vocabulary of ", vocab);
-    scope.record({{"scale_embedding", scaled}});
+    scope.record("scale_embedding", scaled);
     if (tied) scope.count({.flops = static_cast<double>(2 * vocab * scope.width)});
   }
 

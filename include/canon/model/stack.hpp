@@ -42,7 +42,8 @@ class ModelBase : public links::Linkable {
                  options.scale_output_init},
         vocab_(vocab) {
     check();
-    root().record({{"norm_eps", options_.norm_eps}, {"zero_centered_norms", options_.zero_centered_norms}});
+    root().record("norm_eps", options_.norm_eps);
+    root().record("zero_centered_norms", options_.zero_centered_norms);
   }
 
   [[gnu::noinline]] Scope root() {

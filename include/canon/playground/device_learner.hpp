@@ -87,7 +87,12 @@ class DeviceLearner : public Learner {
     scratch_.reset();
     const View<T> logits = scratch_.template matrix<T>(rows, vocab());
     session_.forward(tokens, logits);
-    logits_ = download<T>(logits);
+    if constexpr (std::same_as<T, float>) {  // A large vocabulary's logits are worth one copy less.
+      logits_.resize(logits.size());
+      weights_.device().download(View<float>{logits_.data(), rows, vocab()}, logits);
+    } else {
+      logits_ = download<T>(logits);
+    }
     return logits_;
   }
 

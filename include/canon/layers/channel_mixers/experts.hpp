@@ -62,7 +62,8 @@ class AnyExperts {
     scope.count({.flops = -idle * (spec.form.gated ? 6 : 4) * static_cast<double>(options.width * scope.width)});
     scope.count_auxiliary_loss();
     record_form(scope, spec.form);
-    scope.record({{"top_k", options.top_k}, {"always_renormalize", options.always_renormalize}});
+    scope.record("top_k", options.top_k);
+    scope.record("always_renormalize", options.always_renormalize);
   }
 
   const ExpertsSpec& describe() const { return spec_; }

@@ -57,7 +57,7 @@ namespace detail {
 inline constexpr std::array activation_names{"silu", "gelu", "squared_relu", "sigmoid", "relu", "gelu_tanh"};
 
 inline void record_form(const Scope& scope, const MlpForm& form) {
-  scope.record({{"activation", activation_names[static_cast<std::size_t>(form.activation)]}});
+  scope.record("activation", activation_names[static_cast<std::size_t>(form.activation)]);
 }
 
 class AnyMlp {

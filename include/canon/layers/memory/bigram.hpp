@@ -58,10 +58,10 @@ class BigramMemory {
     const Scope shared = scope.shared("model.memory");
     const Init init = Init::fan_in(inputs);
     tables_ = HashedTables(shared, hash, options_);
-    shared.record({{"first_token", options.first_token},
-                   {"symbols", options_.symbols},
-                   {"multiplier", options.multiplier},
-                   {"skips_zero", options.skips_zero}});
+    shared.record("first_token", options.first_token);
+    shared.record("symbols", options_.symbols);
+    shared.record("multiplier", options.multiplier);
+    shared.record("skips_zero", options.skips_zero);
     if constexpr (Gated) {
       from_row_ = Linear(shared, {{"k_proj", scope.width, init}, {"v_proj", scope.width, init}}, inputs);
       norm_ = RmsNorm(shared, "q_norm", scope.width);

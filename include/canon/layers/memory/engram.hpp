@@ -106,7 +106,9 @@ class Engram {
     gate_ = detail::MemoryGate(scope, options.rejecting);
     taps_ = scope.param(Role::Taps, "conv.weight", all, taps, Init::constant(0));
     history_ = scope.state((taps - 1) * options.order, all);
-    scope.record({{"order", options.order}, {"padding", options.padding}, {"seed", options.seed}});
+    scope.record("order", options.order);
+    scope.record("padding", options.padding);
+    scope.record("seed", options.seed);
     scope.count({.flops = static_cast<double>(2 * (taps + 1) * all)});
   }
 

@@ -45,7 +45,8 @@ class HashedTables {
     history_ = owner.recurrent_state(1, hash_.order);
     std::string contexts;
     for (const Index token : options.context_tokens) contexts += join(contexts.empty() ? "" : " ", token);
-    owner.record({{"context_tokens", contexts}, {"context_reset", options.context_reset}});
+    owner.record("context_tokens", contexts);
+    owner.record("context_reset", options.context_reset);
   }
 
   explicit operator bool() const { return static_cast<bool>(tables_); }

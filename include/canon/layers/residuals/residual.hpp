@@ -24,7 +24,7 @@ namespace detail {
 inline constexpr std::array residual_names{"plain", "gated", "rezero", "none", "mhc", "hyper"};
 
 inline void record_scheme(const Scope& scope, ResidualSpec::Kind kind) {
-  scope.record({{"residual", residual_names[static_cast<std::size_t>(kind)]}});
+  scope.record("residual", residual_names[static_cast<std::size_t>(kind)]);
 }
 
 template <ResidualSpec::Kind Which>

@@ -38,23 +38,27 @@ struct KeyValueCache {
 
   KeyValueCache(const Scope& scope, const Heads& heads, Index window)
       : keys(scope.cache(heads.kv_count, heads.size, window)), values(scope.cache(heads.kv_count, heads.size, window)) {
-    scope.record({{"heads", heads.count}, {"kv_heads", heads.kv_count}, {"window", window}});
+    scope.record("heads", heads.count);
+    scope.record("kv_heads", heads.kv_count);
+    scope.record("window", window);
   }
 };
 
 namespace detail {
 
 [[gnu::noinline]] inline void record_position(const Scope& scope, const op::Rotation& rope, op::DistanceRule rule) {
-  scope.record({{"alibi", rule.alibi}, {"masked_heads", rule.masked_heads}, {"rope_heads", rope.heads}});
+  scope.record("alibi", rule.alibi);
+  scope.record("masked_heads", rule.masked_heads);
+  scope.record("rope_heads", rope.heads);
   if (rope.heads == 0) return;
-  scope.record({{"rope_channels", rope.channels},
-                {"rope_theta", rope.theta},
-                {"rope_pairs", rope.pairs == RopePairs::Halves ? "halves" : "adjacent"},
-                {"rope_factor", rope.scaling.factor},
-                {"rope_original_context", rope.scaling.original_context}});
-  if (rope.scaling.original_context > 0)
-    scope.record(
-        {{"rope_low_frequency", rope.scaling.low_frequency}, {"rope_high_frequency", rope.scaling.high_frequency}});
+  scope.record("rope_channels", rope.channels);
+  scope.record("rope_theta", rope.theta);
+  scope.record("rope_pairs", rope.pairs == RopePairs::Halves ? "halves" : "adjacent");
+  scope.record("rope_factor", rope.scaling.factor);
+  scope.record("rope_original_context", rope.scaling.original_context);
+  if (rope.scaling.original_context == 0) return;
+  scope.record("rope_low_frequency", rope.scaling.low_frequency);
+  scope.record("rope_high_frequency", rope.scaling.high_frequency);
 }
 
 }  // namespace detail

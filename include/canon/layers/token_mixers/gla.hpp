@@ -46,7 +46,7 @@ class Gla {
                       .scale = 1 / std::sqrt(static_cast<double>(heads_.size))}),
         out_(scope, heads_.count, value_dim_, options.output_gate, options.gate_rank) {
     scope.expect(options.min_log_decay <= 0, "min_log_decay is ", options.min_log_decay, ", but cannot be positive");
-    scope.record({{"min_log_decay", options.min_log_decay}});
+    scope.record("min_log_decay", options.min_log_decay);
     options_.heads = heads_.count;
     options_.kv_heads = heads_.kv_count;
   }

@@ -46,7 +46,8 @@ class Scan {
  public:
   Scan(const Scope& scope, const op::ScanForm& form)
       : form_(form), state_(scope.recurrent_state(form.state_rows(), form.value_dim)) {
-    scope.record({{"heads", form.heads}, {"key_dim", form.key_dim}});
+    scope.record("heads", form.heads);
+    scope.record("key_dim", form.key_dim);
     scope.count({.flops = (form.delta_rule ? 6 : 4) * static_cast<double>(form.state_rows() * form.value_dim)});
   }
 

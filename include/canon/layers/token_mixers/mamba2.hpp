@@ -36,7 +36,8 @@ class Mamba2 {
         scan_(scope, {.heads = options_.heads, .key_dim = options_.state_size, .value_dim = options_.head_dim}),
         norm_(scope, "norm", inner()),
         out_(scope, "out_proj", scope.width, inner(), options.bias, scope.output_init(inner())) {
-    scope.record({{"min_step", options.min_step}, {"max_step", options.max_step}});
+    scope.record("min_step", options.min_step);
+    scope.record("max_step", options.max_step);
     if (!options.conv) return;
     conv_ = ShortConv(scope, {{"conv1d", conv_width()}}, options.conv_taps, Init::fan_in(options.conv_taps),
                       options.conv_bias);
