@@ -22,7 +22,7 @@ OutputTensor tensor_of(const char* name, const Rows& rows, const char* dtype = "
   for (const auto& row : rows) {
     for (const std::int64_t value : row) values.push_back(static_cast<Stored>(value));
   }
-  const std::string bytes(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(Stored));
+  std::string bytes(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(Stored));
   return {.name = name, .dtype = dtype, .shape = {std::ssize(rows), std::ssize(rows[0])}, .bytes = [bytes] {
             return bytes;
           }};

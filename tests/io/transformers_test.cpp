@@ -39,7 +39,7 @@ struct SavedModel {
   }
 
   void rename(const std::string& from, const std::string& to) {
-    for (auto [name, tensor] : std::exchange(tensors, {})) {
+    for (const auto& [name, tensor] : std::exchange(tensors, {})) {
       const std::size_t at = name.find(from);
       tensors[at == std::string::npos ? name : std::string(name).replace(at, from.size(), to)] = tensor;
     }

@@ -162,7 +162,7 @@ class StagedFile {
     const fs::path& original = is_file(target_) ? target_ : options.predecessor;
     ::unlink(staged_.c_str());  // A dead process may have had this one's id.
     create(is_file(original) ? S_IRUSR | S_IWUSR : 0666);
-    copy_attributes(original, file_->get());
+    copy_attributes(original, open_file().get());
   }
   StagedFile(const StagedFile&) = delete;
   StagedFile& operator=(const StagedFile&) = delete;
