@@ -1,26 +1,14 @@
 canon_program(bench main.cpp eigen.cpp kernels.cpp models.cpp)
 target_link_libraries(bench PRIVATE canon::benchmark)
+target_compile_options(bench PRIVATE ${CANON_NATIVE_FLAGS})  # For the peers, such as Eigen's product.
 target_compile_options(canon_benchmark PRIVATE ${CANON_FLAGS})
 set_source_files_properties(kernels.cpp models.cpp PROPERTIES COMPILE_OPTIONS "${CANON_LIGHT_OPTIMIZATION}")
 
 canon_program(custom_kernel ../examples/custom_kernel.cpp)
 target_link_libraries(custom_kernel PRIVATE canon::benchmark)
+target_compile_options(custom_kernel PRIVATE ${CANON_NATIVE_FLAGS})
 add_test(NAME "example: custom_kernel" COMMAND custom_kernel --benchmark_filter=row_by_row --benchmark_format=json)
 set_tests_properties("example: custom_kernel" PROPERTIES PASS_REGULAR_EXPRESSION "FLOP/byte.: 1")
-
-# The loop that finds the peak checks its own result. g++ 12 has broken it for Intel's AVX-512 alone, so this builds it
-# for that too, wherever the processor can run it.
-include(CheckCXXSourceRuns)
-if(NOT CMAKE_CROSSCOMPILING)
-  check_cxx_source_runs([[int main() { return !__builtin_cpu_supports("x86-64-v4"); }]] CANON_RUNS_AVX512)
-endif()
-if(CANON_RUNS_AVX512)
-  add_executable(peak_avx512 ../src/benchmark_main.cpp ../tests/compiler/no_benchmarks.cpp)
-  target_compile_options(peak_avx512 PRIVATE -march=skylake-avx512)
-  target_compile_definitions(peak_avx512 PRIVATE CANON_COMPILED_KERNELS)
-  target_link_libraries(peak_avx512 PRIVATE canon::canon benchmark::benchmark)
-  add_test(NAME "the peak's loop is right when built for Intel's AVX-512" COMMAND peak_avx512 --benchmark_filter=roof/fma)
-endif()
 
 if(CANON_HAS_CUDA)
   add_library(gpu_benchmarks OBJECT gpu.cpp)

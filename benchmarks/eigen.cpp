@@ -1,5 +1,5 @@
 // Eigen's own product on the shapes of the linear benchmarks, to keep the hand-written one honest.
-#include <canon/cpu/simd.hpp>
+#include <canon/cpu/simd/pack.hpp>
 #include <canon/testing/cases.hpp>
 
 #include "suites.hpp"

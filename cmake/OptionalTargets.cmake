@@ -1,4 +1,11 @@
 # The targets beside canon::canon. The installed package includes this file too.
+include(${CMAKE_CURRENT_LIST_DIR}/Kernels.cmake)
+
+# What makes canon::compiled fast in a project that sets no build type.
+set(CANON_ALWAYS_OPTIMIZED)
+if(CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
+  set(CANON_ALWAYS_OPTIMIZED -O2 -DNDEBUG)
+endif()
 
 # Gives the target canon_NAME its public name, canon::NAME.
 #
@@ -30,10 +37,12 @@ if(TARGET nlohmann_json::nlohmann_json AND NOT TARGET canon_io)
   target_link_libraries(canon_io INTERFACE canon::canon nlohmann_json::nlohmann_json)
 endif()
 
-# canon::compiled builds the CPU kernels once, with the flags of the project that uses it, and keeps Eigen out of
-# every other file.
+# canon::compiled has the CPU kernels for each instruction set, and sessions, trainers and layers in float. It keeps
+# Eigen out of every other file.
 if(NOT TARGET canon_compiled)
-  canon_library(compiled ${CANON_KERNEL_SOURCES}/cpu_float.cpp ${CANON_KERNEL_SOURCES}/cpu_double.cpp)
+  canon_library(compiled ${CANON_KERNEL_SOURCES}/kernels/dispatch.cpp ${CANON_KERNEL_SOURCES}/instances.cpp)
+  target_compile_options(canon_compiled BEFORE PRIVATE ${CANON_ALWAYS_OPTIMIZED})
+  canon_add_kernel_tables(canon_compiled)
   canon_publish(compiled)
   set_target_properties(canon_compiled PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_link_libraries(canon_compiled PUBLIC canon::canon)
@@ -64,8 +73,8 @@ endif()
 
 # canon::cuda_compiled builds the CUDA kernels once, after which plain .cpp files can use the GPU.
 if(TARGET canon_cuda AND CMAKE_CUDA_COMPILER_LOADED AND NOT TARGET canon_cuda_compiled)
-  canon_library(cuda_compiled ${CANON_KERNEL_SOURCES}/cuda_float.cu ${CANON_KERNEL_SOURCES}/cuda_bf16.cu
-                ${CANON_KERNEL_SOURCES}/cuda_f16.cu)
+  canon_library(cuda_compiled ${CANON_KERNEL_SOURCES}/kernels/cuda_float.cu ${CANON_KERNEL_SOURCES}/kernels/cuda_bf16.cu
+                ${CANON_KERNEL_SOURCES}/kernels/cuda_f16.cu)
   canon_publish(cuda_compiled)
   # The back end needs sm_80, and a project that names no architecture gets nvcc's default, which is older.
   set(canon_architectures ${CMAKE_CUDA_ARCHITECTURES})

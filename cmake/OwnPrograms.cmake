@@ -9,13 +9,19 @@ set(CANON_FLAGS -Wall -Wextra -Wpedantic -Wshadow)
 if(CANON_WERROR)
   list(APPEND CANON_FLAGS -Werror)
 endif()
+# Only programs that are built from the headers alone, and the benchmarks' peers, are built for the processor at hand.
+set(CANON_NATIVE_FLAGS)
 if(CANON_NATIVE)
   check_cxx_compiler_flag(-march=native CANON_HAS_MARCH_NATIVE)
   if(CANON_HAS_MARCH_NATIVE)
-    list(APPEND CANON_FLAGS -march=native)
+    set(CANON_NATIVE_FLAGS -march=native)
   endif()
 endif()
-target_compile_options(canon_compiled PRIVATE ${CANON_FLAGS})
+
+get_target_property(CANON_TABLES canon_compiled CANON_TABLES)
+foreach(target canon_compiled ${CANON_TABLES})
+  target_compile_options(${target} PRIVATE ${CANON_FLAGS} $<$<BOOL:${CANON_SANITIZED}>:-O1>)
+endforeach()
 
 # For code that spends its time in the compiled kernels, where more would only slow the build. At plain -O1, g++ 12 leaves
 # out vzeroupper, and on Intel processors the C library's arithmetic is then several times slower.
@@ -26,7 +32,9 @@ endif()
 
 # Beside the emulator the CPU kernels only give expected values, on one thread, and they read no files to fuzz.
 if(CANON_SANITIZED MATCHES thread OR CANON_BUILD_FUZZERS)
-  target_compile_options(canon_compiled PRIVATE -fno-sanitize=all)
+  foreach(table IN LISTS CANON_TABLES)
+    target_compile_options(${table} PRIVATE -fno-sanitize=all)
+  endforeach()
 endif()
 
 set(CMAKE_CUDA_FLAGS_RELEASE "-O1 -DNDEBUG")  # For host code. Device code is always optimised.
@@ -44,4 +52,11 @@ function(canon_program name)
   add_executable(${name} ${ARGN})
   target_compile_options(${name} PRIVATE ${CANON_FLAGS})
   target_link_libraries(${name} PRIVATE canon::compiled canon::io)
+endfunction()
+
+# A program that uses the headers alone, and so has the kernels of one instruction set.
+function(canon_header_only_program name)
+  add_executable(${name} ${ARGN})
+  target_compile_options(${name} PRIVATE ${CANON_FLAGS} ${CANON_NATIVE_FLAGS})
+  target_link_libraries(${name} PRIVATE canon::canon)
 endfunction()

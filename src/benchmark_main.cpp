@@ -1,46 +1,23 @@
 // The target canon::benchmark: the two limits of one core, timing against them, and `main`.
 #include <algorithm>
 #include <canon/core/timing.hpp>
-#include <canon/cpu/simd.hpp>
 #include <canon/testing/benchmark.hpp>
 #include <cstring>
 #include <iostream>
 #include <vector>
 
+#include "kernels/table.hpp"
+
 namespace canon::testing {
 namespace {
 
-/// Runs independent multiply-adds for about two milliseconds, and returns the most FLOP/s seen so far, so that a
-/// disturbed measurement cannot flatter a kernel.
+/// Runs the multiply-adds of the best instruction set, and returns the most FLOP/s seen so far, so that a disturbed
+/// measurement cannot flatter a kernel.
 double fma_rate() {
-  using Pack = detail::Pack<float>;
-  constexpr int chains = detail::vector_registers / 4 + 8;  // At least latency times issue width on current cores.
-  constexpr int rounds = 1 << 20;
-  // Volatile hides the value from the optimiser. With AVX-512, g++ 12 can lose the store to a float that goes through
-  // benchmark::DoNotOptimize, and the loop then runs on whatever the stack held.
-  const volatile float hidden_start = 0.5F;
-  volatile float total = 0;
-  const double seconds = detail::seconds_of([&] {
-    const float start = hidden_start;
-    const Pack factor(start);
-    std::array<Pack, chains> sums;
-    CANON_UNROLL
-    for (int i = 0; i < chains; ++i) sums[i] = start + static_cast<float>(i);
-    for (int round = 0; round < rounds; ++round) {
-      CANON_UNROLL
-      for (int i = 0; i < chains; ++i) sums[i] = mul_add(factor, factor, sums[i]);
-    }
-    float all_chains = 0;
-    CANON_UNROLL
-    for (int i = 0; i < chains; ++i) all_chains += sum(sums[i]);
-    total = all_chains;
-  });
-  // No step rounds, so any other total means that the compiler has timed something else.
-  constexpr double expected = Pack::size * chains * (0.5 * chains + 0.25 * rounds);
-  const double actual = total;
-  require(actual == expected, "the loop that finds the peak gave ", actual, ", not ", expected);
+  double flops = 0;
+  const double seconds = detail::seconds_of([&] { flops = detail::run_peak_loop(Cpu{}); });
   static double best = 0;
-  return best = std::max(best, 2.0 * chains * rounds * Pack::size / seconds);
+  return best = std::max(best, flops / seconds);
 }
 
 double copy_seconds(Index bytes) {
@@ -115,6 +92,7 @@ int main(int argc, char** argv) try {
   add_benchmarks();
   benchmark::Initialize(&argc, argv);
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
+  benchmark::AddCustomContext("isa", to_string(canon::Cpu{}.isa()));
   for (int i = 0; i < 100; ++i) fma_rate();
   benchmark::RunSpecifiedBenchmarks();
   benchmark::Shutdown();

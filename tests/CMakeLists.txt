@@ -6,7 +6,7 @@ set(CANON_REFERENCE_DIR ${PROJECT_SOURCE_DIR}/../shared/reference
 
 add_library(test_support STATIC support/main.cpp)
 target_compile_features(test_support PUBLIC cxx_std_20)
-target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(test_support PUBLIC CANON_COMMAND="${PROJECT_BINARY_DIR}/canon"
                                                CANON_DEFAULT_REFERENCE_DIR="${CANON_REFERENCE_DIR}")
 if(CANON_SANITIZED)

@@ -21,7 +21,7 @@ CUDA_FLAGS = [f"-I{ROOT}/tests/simt/include", "-Wno-unknown-pragmas"]
 # A header gets the first of these that it includes.
 PRECOMPILED = [
     "canon/cuda/launch.cuh",
-    "canon/cpu/launch.hpp",
+    "canon/cpu/kernels/launch.hpp",
     "canon/io/families/common.hpp",
     "canon/io/json.hpp",
     "canon/train/trainer.hpp",

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 CONFIG = Path(__file__).parents[1] / ".clang-tidy"
-# These instantiate for another scalar what cpu_float.cpp and cuda_bf16.cu do.
-REPEATS = ("src/cpu_double.cpp", "src/cuda_f16.cu")
+# This instantiates for another scalar what cuda_bf16.cu does.
+REPEATS = ("src/kernels/cuda_f16.cu",)
 GCC_FLAGS_ALLOWED = "--extra-arg=-Wno-ignored-optimization-argument"
 
 
@@ -21,6 +21,8 @@ def main() -> None:
     arguments = parser.parse_args()
     entries = json.loads((arguments.build / "compile_commands.json").read_text())
     entries = [entry for entry in entries if not entry["command"].split()[0].endswith("nvcc")]
+    # Of a file with several builds, such as the table of kernels, only the first is checked.
+    entries = list({entry["file"]: entry for entry in reversed(entries)}.values())
     files = {entry["file"] for entry in entries if not entry["file"].endswith(REPEATS)}
 
     with tempfile.TemporaryDirectory() as database, ThreadPoolExecutor(arguments.jobs) as pool:

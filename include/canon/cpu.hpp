@@ -13,7 +13,7 @@
 #include <canon/ops/all.hpp>
 #include <canon/version.hpp>
 
-// The target canon::compiled defines this, and builds the kernels once for the whole program.
+// The target canon::compiled defines this, and has the kernels for each instruction set.
 #ifndef CANON_COMPILED_KERNELS
 #include <canon/cpu/kernels.hpp>
 #endif

@@ -1,8 +1,8 @@
 // The subcommands that need no model: tasks, data and grammar.
 #include <canon/io/grammar_file.hpp>
 #include <canon/io/token_ids.hpp>
-#include <canon/playground/readers.hpp>
-#include <canon/playground/report.hpp>
+#include "playground/readers.hpp"
+#include "playground/report.hpp"
 #include <canon/tasks/parser.hpp>
 #include <cstdio>
 #include <iostream>

@@ -44,6 +44,7 @@ void add_machine(CLI::App& command, MachineArguments& machine) {
   command.add_option("--dtype", machine.dtype, "f32, or bf16 for mixed precision (f32)")
       ->check(CLI::IsMember({"f32", "bf16"}));
   add_size(command, "--threads", machine.threads, "Threads for each model (1)");
+  add_isa(command, machine.isa);
 }
 
 void add_output(CLI::App& command, std::string& output, double& checkpoint_seconds, const char* help) {
@@ -204,6 +205,20 @@ int parse_and_run(CLI::App& app, int argc, char** argv, const Program& program) 
 
 }  // namespace
 
+void add_isa(CLI::App& command, Isa& isa) {
+  const auto choose = [&isa](const std::string& name) {
+    isa = static_cast<Isa>(std::ranges::find(isa_names, name) - isa_names.begin());
+    check_isa(isa);
+  };
+  const auto plain = [](std::string name) {
+    std::erase(name, '-');
+    return name;
+  };
+  const std::vector<std::string> names(isa_names.begin(), isa_names.end());
+  command.add_option_function<std::string>("--isa", choose, "The CPU's instruction set (auto, the best that it has)")
+      ->transform(CLI::IsMember(names, CLI::ignore_case, CLI::ignore_underscore, plain));
+}
+
 int run(CLI::App& app, int argc, char** argv, const Program& program) {
   try {
     occupy_closed_streams();
@@ -215,10 +230,10 @@ int run(CLI::App& app, int argc, char** argv, const Program& program) {
   }
 }
 
-}  // namespace canon::detail::command
-
-int canon::playground::run_command(int argc, char** argv, const Models& models) {
+int run_playground(int argc, char** argv, const Program& program) {
   const std::string path = argc > 0 ? argv[0] : "playground";
   CLI::App app("canon's playground, with more block types", path.substr(path.rfind('/') + 1));
-  return detail::command::run(app, argc, argv, {&models});
+  return run(app, argc, argv, program);
 }
+
+}  // namespace canon::detail::command

@@ -12,6 +12,9 @@ CLI::Option* add_size(CLI::App& command, const char* flag, auto& size, const cha
   return command.add_option(flag, size, help)->check(CLI::Range(Index{1}, max_dimension).description(""));
 }
 
+/// Adds --isa, which refuses a set that cannot run here.
+void add_isa(CLI::App& command, Isa& isa);
+
 /// Adds the playground's subcommands to those that `app` has, and runs the one that is asked for. After one line on
 /// standard error, the status is 1 for bad input, 2 for bad flags, and 128 more than a signal that stopped training.
 int run(CLI::App& app, int argc, char** argv, const Program& program);

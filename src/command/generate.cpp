@@ -2,7 +2,7 @@
 #include <canon/io/json.hpp>
 #include <canon/io/token_ids.hpp>
 #include <canon/model/generate.hpp>
-#include <canon/playground/run.hpp>
+#include "playground/run.hpp"
 #include <iostream>
 
 #include "subcommands.hpp"

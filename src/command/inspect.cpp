@@ -1,9 +1,9 @@
 // The subcommand inspect.
-#include <canon/playground/inspection_report.hpp>
-#include <canon/playground/readers.hpp>
-#include <canon/playground/resume_file.hpp>
-#include <canon/playground/run.hpp>
-#include <canon/playground/stored_settings.hpp>
+#include "playground/inspection_report.hpp"
+#include "playground/readers.hpp"
+#include "playground/resume_file.hpp"
+#include "playground/run.hpp"
+#include "playground/stored_settings.hpp"
 #include <iostream>
 
 #include "output_guard.hpp"

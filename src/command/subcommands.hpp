@@ -2,6 +2,7 @@
 #pragma once
 
 #include <canon/core/scalar.hpp>
+#include <canon/cpu/isa.hpp>
 #include <canon/playground/command.hpp>
 #include <functional>
 #include <map>
@@ -26,6 +27,7 @@ struct MachineArguments {
   std::string device = "cpu";
   std::string dtype = "f32";
   Index threads = 1;
+  Isa isa = Isa::Auto;
 };
 
 /// Numbers by their keys in an experiment file.
@@ -78,6 +80,12 @@ struct DataArguments {
 struct GrammarArguments {
   std::optional<std::string> file, draw;
 };
+
+/// Makes the machine's learners run on a card. Only a program that links canon_playground_cuda has it.
+void learn_on_cuda(playground::Machine& machine);
+
+/// Runs the subcommands of a user's own playground, which is named as argv[0] is.
+int run_playground(int argc, char** argv, const Program& program);
 
 playground::Machine machine_for(const MachineArguments& arguments, const Program& program);
 

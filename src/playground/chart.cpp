@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <canon/core/error.hpp>
 #include <canon/core/finite.hpp>
-#include <canon/playground/chart.hpp>
+#include "playground/chart.hpp"
 #include <cmath>
 #include <set>
 

@@ -1,9 +1,9 @@
 #include <atomic>
 #include <canon/core/timing.hpp>
 #include <canon/io/checksum.hpp>
-#include <canon/playground/comparison.hpp>
-#include <canon/playground/directory_lock.hpp>
-#include <canon/playground/report.hpp>
+#include "playground/comparison.hpp"
+#include "playground/directory_lock.hpp"
+#include "playground/report.hpp"
 #include <chrono>
 #include <future>
 

@@ -1,6 +1,6 @@
-#include <canon/playground/chart.hpp>
-#include <canon/playground/html.hpp>
-#include <canon/playground/inspection_report.hpp>
+#include "playground/chart.hpp"
+#include "playground/html.hpp"
+#include "playground/inspection_report.hpp"
 
 namespace canon::detail::playground {
 namespace {

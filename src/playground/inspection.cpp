@@ -1,6 +1,6 @@
 #include <canon/inspect.hpp>
 #include <canon/io/json.hpp>
-#include <canon/playground/inspection.hpp>
+#include "playground/inspection.hpp"
 
 namespace canon::detail::playground {
 namespace {

@@ -1,6 +1,6 @@
 #include <canon/core/finite.hpp>
-#include <canon/playground/html.hpp>
-#include <canon/playground/inspection_report.hpp>
+#include "playground/html.hpp"
+#include "playground/inspection_report.hpp"
 #include <set>
 
 namespace canon::detail::playground {

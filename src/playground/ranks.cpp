@@ -1,6 +1,6 @@
 #include <algorithm>
 #include <canon/core/error.hpp>
-#include <canon/playground/ranks.hpp>
+#include "playground/ranks.hpp"
 #include <cstdlib>
 #include <limits>
 #include <numeric>

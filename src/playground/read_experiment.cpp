@@ -1,4 +1,4 @@
-#include <canon/playground/readers.hpp>
+#include "playground/readers.hpp"
 
 namespace canon::detail::playground {
 namespace {

@@ -2,7 +2,7 @@
 #include <canon/io/checksum.hpp>
 #include <canon/io/corpus_file.hpp>
 #include <canon/io/grammar_file.hpp>
-#include <canon/playground/readers.hpp>
+#include "playground/readers.hpp"
 #include <canon/tasks/brevo.hpp>
 #include <canon/tasks/capo.hpp>
 #include <canon/tasks/copy.hpp>

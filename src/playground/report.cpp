@@ -1,6 +1,6 @@
 // The tables of a summary, as text and as CSV.
 #include <canon/core/finite.hpp>
-#include <canon/playground/report.hpp>
+#include "playground/report.hpp"
 
 namespace canon::detail::playground {
 namespace {

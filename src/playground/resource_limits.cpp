@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <canon/core/error.hpp>
-#include <canon/playground/resource_limits.hpp>
+#include "playground/resource_limits.hpp"
 #include <cmath>
 #include <fstream>
 #include <limits>

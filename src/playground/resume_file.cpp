@@ -1,6 +1,6 @@
 #include <canon/io/checksum.hpp>
-#include <canon/playground/history.hpp>
-#include <canon/playground/resume_file.hpp>
+#include "playground/history.hpp"
+#include "playground/resume_file.hpp"
 
 namespace canon::detail {
 namespace {

@@ -1,11 +1,11 @@
 #include <canon/core/finite.hpp>
 #include <canon/io/checkpoint.hpp>
-#include <canon/playground/directory_lock.hpp>
-#include <canon/playground/history.hpp>
-#include <canon/playground/inspection.hpp>
-#include <canon/playground/resume_file.hpp>
-#include <canon/playground/run.hpp>
-#include <canon/playground/stored_settings.hpp>
+#include "playground/directory_lock.hpp"
+#include "playground/history.hpp"
+#include "playground/inspection.hpp"
+#include "playground/resume_file.hpp"
+#include "playground/run.hpp"
+#include "playground/stored_settings.hpp"
 #include <chrono>
 #include <optional>
 

@@ -1,5 +1,5 @@
-#include <canon/playground/readers.hpp>
-#include <canon/playground/stored_settings.hpp>
+#include "playground/readers.hpp"
+#include "playground/stored_settings.hpp"
 
 namespace canon::detail {
 namespace {

@@ -1,7 +1,7 @@
 #include <canon/core/finite.hpp>
 #include <canon/io/spelling.hpp>
-#include <canon/playground/report.hpp>
-#include <canon/playground/summary.hpp>
+#include "playground/report.hpp"
+#include "playground/summary.hpp"
 
 namespace canon::detail::playground {
 namespace {

@@ -1,7 +1,7 @@
 #include <array>
 #include <canon/core/error.hpp>
 #include <canon/core/scalar.hpp>
-#include <canon/playground/task_presets.hpp>
+#include "playground/task_presets.hpp"
 
 namespace canon::detail::playground {
 namespace {

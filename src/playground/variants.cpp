@@ -3,9 +3,10 @@
 #include <canon/model/presets.hpp>
 #include <canon/model/san.hpp>
 #include <canon/model/type_name.hpp>
-#include <canon/playground/config_learner.hpp>
+#include "playground/added_learner.hpp"
+#include "playground/config_learner.hpp"
 #include <canon/playground/models.hpp>
-#include <canon/playground/readers.hpp>
+#include "playground/readers.hpp"
 
 namespace canon::detail {
 namespace {
@@ -30,10 +31,10 @@ const Models::Build* find_added(const Models* models, const std::string& name) {
 
 /// The attention-only model or one of its controls, at these sizes. Nothing for any other name.
 std::optional<ModelSpec> find_san(const std::string& name, const Sizes& sizes) {
-  for (const auto& [own_name, own] : presets::published_san) {
-    if (name != own_name) continue;
+  for (const auto& [preset_name, preset] : presets::published_san) {
+    if (name != preset_name) continue;
     ModelSpec spec =
-        presets::san({sizes.vocab, sizes.width, sizes.layers, or_default(sizes.block.heads, own.heads), own.mlp_ratio});
+        presets::san({sizes.vocab, sizes.width, sizes.layers, or_default(sizes.block.heads, preset.heads), preset.mlp_ratio});
     auto* mlp = std::get_if<MlpSpec>(&spec.block[0].mlp);
     if (mlp != nullptr && sizes.block.mlp_width > 0) mlp->options.width = sizes.block.mlp_width;
     return spec;
@@ -51,7 +52,7 @@ BlockSpec find_preset(const Fields& given, const Sizes& sizes, const Models* mod
     names.emplace_back(name);
   });
   if (found) return *found;
-  for (const auto& [name, own] : presets::published_san) names.emplace_back(name);
+  for (const auto& [name, preset] : presets::published_san) names.emplace_back(name);
   if (models != nullptr) {
     for (const auto& [name, build] : models->builders()) names.push_back(name);
   }
@@ -114,7 +115,7 @@ Sizes sizes_of_added(const Fields& description) {
 Config config_of(const Json& description) { return Config::parse({{"model_type", "canon"}, {"model", description}}); }
 
 Cpu cpu_of(const playground::Machine& machine) {
-  return Cpu({.threads = machine.threads, .bf16_products = machine.type == DType::BF16});
+  return Cpu({.threads = machine.threads, .bf16_products = machine.type == DType::BF16, .isa = machine.isa});
 }
 
 std::unique_ptr<playground::Learner> learner_for(const Config& config, const playground::Machine& machine,
@@ -263,14 +264,9 @@ std::unique_ptr<Learner> make_learner(const std::string& description, const Mach
   const std::string name = fields.text("added_type", "");
   const Models::Build* build = detail::find_added(machine.models, name);
   require(build != nullptr, "the block type ", name, " is not in this program; use the one that added it");
-  require(machine.cuda == nullptr, "the block type ", name, " was added for the CPU, and cannot run on CUDA");
   const Models::Built built = (*build)(detail::sizes_of_added(fields));
-  return std::make_unique<DeviceLearner<float, Cpu>>(
-      built.owner, built.model, Parameters<float>(detail::cpu_of(machine), built.model.layout(), options.new_weights()),
-      options, [](const std::filesystem::path& directory, const Parameters<float>& weights) {
-        detail::create_folder(directory);
-        save_weights(directory / detail::weights_file, weights);
-      });
+  if (machine.added_on_cuda != nullptr) return machine.added_on_cuda(built, machine, options);
+  return added_learner(built.owner, built.model, detail::cpu_of(machine), options);
 }
 
 std::unique_ptr<Learner> open_checkpoint(const std::filesystem::path& directory, const Machine& machine,

@@ -26,19 +26,21 @@ endif()
 list(JOIN library_headers "$<SEMICOLON>" library_headers)
 target_compile_definitions(compiler_tests PRIVATE CANON_LIBRARY_HEADERS="'-I$<JOIN:${library_headers},'\ '-I>'")
 
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_test(NAME "the kernels compile for AVX-512"
-           COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -march=cooperlake -c ${PROJECT_SOURCE_DIR}/src/cpu_float.cpp -o avx512.o
-                   -I${PROJECT_SOURCE_DIR}/include "-I$<JOIN:$<TARGET_PROPERTY:Eigen3::Eigen,INTERFACE_INCLUDE_DIRECTORIES>,;-I>"
-           COMMAND_EXPAND_LISTS)
+get_target_property(sealed_tables canon_compiled CANON_SEALED_TABLES)
+if(sealed_tables)
+  add_test(NAME "each table of kernels is sealed"
+           COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DOBJDUMP=${CMAKE_OBJDUMP} "-DTABLES=${sealed_tables}"
+                   -P ${CMAKE_CURRENT_SOURCE_DIR}/compiler/sealed_tables.cmake)
+endif()
 
-  # The probe has the command's flags and uses AVX, whether or not the command does on this processor.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  # The probe has the light optimisation of the benchmarks and uses AVX, whether or not they do on this processor.
   add_library(avx_probe OBJECT compiler/avx_probe.cpp)
   target_compile_options(avx_probe PRIVATE -mavx)
-  target_link_libraries(avx_probe PRIVATE light_example)
+  target_link_libraries(avx_probe PRIVATE light_program)
+  set(objects $<TARGET_OBJECTS:avx_probe> $<TARGET_OBJECTS:subcommands> $<TARGET_OBJECTS:canon_playground>)
   add_test(NAME "the command's code clears the upper halves of vector registers"
-           COMMAND ${CMAKE_COMMAND} -DOBJDUMP=${CMAKE_OBJDUMP}
-                   "-DOBJECTS=$<TARGET_OBJECTS:avx_probe>;$<TARGET_OBJECTS:subcommands>;$<TARGET_OBJECTS:canon_playground>"
+           COMMAND ${CMAKE_COMMAND} -DOBJDUMP=${CMAKE_OBJDUMP} "-DOBJECTS=${objects}"
                    -P ${CMAKE_CURRENT_SOURCE_DIR}/compiler/vzeroupper.cmake)
 endif()
 

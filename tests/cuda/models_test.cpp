@@ -2,7 +2,7 @@
 #include "reference/models.hpp"
 
 #include <canon/model/presets.hpp>
-#include <canon/playground/device_learner.hpp>
+#include "playground/device_learner.hpp"
 #include <tuple>
 
 #include "device_test.hpp"

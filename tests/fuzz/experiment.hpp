@@ -2,8 +2,8 @@
 #pragma once
 
 #include <canon/io/grammar_file.hpp>
-#include <canon/playground/experiment.hpp>
-#include <canon/playground/task_presets.hpp>
+#include "playground/experiment.hpp"
+#include "playground/task_presets.hpp"
 
 #include "target.hpp"
 

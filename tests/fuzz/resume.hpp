@@ -2,9 +2,9 @@
 #pragma once
 
 #include <canon/io/checksum.hpp>
-#include <canon/playground/history.hpp>
-#include <canon/playground/resume_file.hpp>
-#include <canon/playground/run.hpp>
+#include "playground/history.hpp"
+#include "playground/resume_file.hpp"
+#include "playground/run.hpp"
 
 #include "target.hpp"
 

@@ -1,8 +1,8 @@
 #include "support/command.hpp"
 
 #include <canon/io/safetensors.hpp>
-#include <canon/playground/history.hpp>
-#include <canon/playground/inspection.hpp>
+#include "playground/history.hpp"
+#include "playground/inspection.hpp"
 #include <iostream>
 
 #include "small_run.hpp"

@@ -1,6 +1,6 @@
 // The command's flags and standard streams.
 #include <canon/io/safetensors.hpp>
-#include <canon/playground/resume_file.hpp>
+#include "playground/resume_file.hpp"
 #include <canon/version.hpp>
 
 #include "small_run.hpp"

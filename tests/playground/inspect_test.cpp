@@ -1,8 +1,8 @@
 #include <canon/cpu.hpp>
 #include <canon/inspect.hpp>
 #include <canon/model/dynamic_model.hpp>
-#include <canon/playground/comparison.hpp>
-#include <canon/playground/inspection_report.hpp>
+#include "playground/comparison.hpp"
+#include "playground/inspection_report.hpp"
 
 #include "support/files.hpp"
 #include "support/test.hpp"

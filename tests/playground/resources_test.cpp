@@ -1,8 +1,8 @@
 // Keeping to the cores, the threads and the memory that the process is allowed.
 #include <sys/resource.h>
 
-#include <canon/playground/resource_limits.hpp>
-#include <canon/playground/summary.hpp>
+#include "playground/resource_limits.hpp"
+#include "playground/summary.hpp"
 
 #include "small_run.hpp"
 #include "support/command.hpp"

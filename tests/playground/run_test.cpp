@@ -1,6 +1,6 @@
-#include <canon/playground/comparison.hpp>
-#include <canon/playground/directory_lock.hpp>
-#include <canon/playground/resume_file.hpp>
+#include "playground/comparison.hpp"
+#include "playground/directory_lock.hpp"
+#include "playground/resume_file.hpp"
 
 #include "small_run.hpp"
 #include "support/files.hpp"

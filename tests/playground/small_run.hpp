@@ -1,7 +1,7 @@
 // Runs that take a second or less, through the library and through the command.
 #pragma once
 
-#include <canon/playground/run.hpp>
+#include "playground/run.hpp"
 
 #include "support/files.hpp"
 

@@ -1,7 +1,7 @@
 // Opening and resuming what is in a run's directory.
-#include <canon/playground/history.hpp>
-#include <canon/playground/resume_file.hpp>
-#include <canon/playground/stored_settings.hpp>
+#include "playground/history.hpp"
+#include "playground/resume_file.hpp"
+#include "playground/stored_settings.hpp"
 
 #include "small_run.hpp"
 #include "support/test.hpp"

@@ -1,6 +1,6 @@
 #include <canon/io/json.hpp>
-#include <canon/playground/report.hpp>
-#include <canon/playground/task_presets.hpp>
+#include "playground/report.hpp"
+#include "playground/task_presets.hpp"
 
 #include "support/test.hpp"
 

@@ -1,6 +1,6 @@
 // The generators, checkers and parser against the authors' own.
 #include <canon/io/grammar_file.hpp>
-#include <canon/playground/readers.hpp>
+#include "playground/readers.hpp"
 #include <canon/tasks/brevo.hpp>
 #include <canon/tasks/depo.hpp>
 #include <canon/tasks/lano.hpp>

@@ -18,7 +18,7 @@ set_source_files_properties(scheduler.cpp PROPERTIES COMPILE_OPTIONS "-fno-sanit
 
 set(kernels)
 foreach(type float bf16 f16)
-  list(APPEND kernels ${PROJECT_SOURCE_DIR}/src/cuda_${type}.cu)
+  list(APPEND kernels ${PROJECT_SOURCE_DIR}/src/kernels/cuda_${type}.cu)
 endforeach()
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS -O1)
 add_library(simt_kernels STATIC ${kernels})

@@ -5,6 +5,7 @@
 #include <cuda_runtime_api.h>
 
 #include <canon/core/device.hpp>
+#include <canon/ops/overrides.hpp>
 #include <memory>
 #include <type_traits>
 
@@ -63,12 +64,12 @@ class Cuda {
   }
 
   /// Checks the operation and queues it. `scratch` must not be reused by another stream until that work is done.
-  /// Your own operation needs a member `void run_on(const Cuda&) const`.
+  /// Your own operation needs a member `void run_on(const Cuda&) const`, which may take scratch as in Cpu::run.
   template <class Op>
   void run(const Op& op, Arena& scratch) const {
     if (!scratch.is_measuring()) check_card();
-    if constexpr (requires { op.run_on(*this); }) {
-      if (!scratch.is_measuring()) op.run_on(*this);
+    if constexpr (detail::RunsItself<Op, Cuda>) {
+      detail::run_itself(*this, op, scratch);
     } else {
       detail::run_on_cuda(*this, op, scratch);
     }
@@ -81,6 +82,16 @@ class Cuda {
     run(op, scratch);
   }
 
+  /// A device on the same stream and cuBLAS handle, with these overrides in place of its own.
+  Cuda with_kernels(const KernelOverrides<Cuda>& overrides) const {
+    Cuda changed = *this;
+    changed.kernels_ = overrides;
+    return changed;
+  }
+  /// What with_kernels gave it.
+  const KernelOverrides<Cuda>& kernels() const { return kernels_; }
+
+  /// The stream that all its work goes to.
   cudaStream_t stream() const { return stream_; }
   /// The number of the card that was current when this was made.
   int card() const { return card_; }
@@ -90,11 +101,14 @@ class Cuda {
     detail::check(cudaStreamIsCapturing(stream_, &status), "ask whether the stream is being captured");
     return status != cudaStreamCaptureStatusNone;
   }
+  /// A cuBLAS handle that is set to the stream, for your own products.
   cublasHandle_t blas() const { return blas_->handle.get(); }
+  /// The most blocks in one launch.
   Index max_blocks() const { return max_blocks_; }
   /// The most shared memory that a block may have, in bytes.
   Index shared_limit() const { return shared_limit_; }
 
+  /// Uninitialised memory on the current card.
   static Buffer allocate(Index bytes) {
     void* memory = nullptr;
     detail::check(cudaMalloc(&memory, bytes), detail::join("allocate ", bytes, " bytes").c_str());
@@ -102,8 +116,10 @@ class Cuda {
     return {static_cast<std::byte*>(memory), [](std::byte* p) { static_cast<void>(cudaFree(p)); }};
   }
 
+  /// Waits for all the work on the stream.
   void synchronize() const { detail::check(cudaStreamSynchronize(stream_), "finish its work"); }
 
+  /// Queues a copy between views of the same shape in device memory.
   template <class T>
   void copy(View<T> to, std::type_identity_t<View<const T>> from) const {
     transfer(to, from, cudaMemcpyDeviceToDevice);
@@ -114,11 +130,13 @@ class Cuda {
   void upload(View<T> to, std::type_identity_t<View<const T>> host) const {
     transfer(to, host, cudaMemcpyHostToDevice);
   }
+  /// Copies to the host, and waits for the stream.
   template <class T>
   void download(View<T> host, std::type_identity_t<View<const T>> from) const {
     transfer(host, from, cudaMemcpyDeviceToHost);
     synchronize();
   }
+  /// Queues the clearing of every element.
   template <class T>
   void zero(View<T> view) const {
     if (view.size() == 0) return;
@@ -194,6 +212,7 @@ class Cuda {
   Index shared_limit_ = 0;
   std::shared_ptr<const Blas> blas_;
   int card_ = 0;
+  KernelOverrides<Cuda> kernels_;
 };
 
 }  // namespace canon

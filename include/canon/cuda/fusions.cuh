@@ -134,13 +134,13 @@ struct Rotated : Pairing {
 
   template <int V>
   __device__ Floats<V> read(const Sequence& sequence, Index t, Index c) const {
-    const T* own = &view(sequence.first + t, c);
+    const T* source = &view(sequence.first + t, c);
     const Index within = c % rotation.query.head_dim;
     const Index half = rotation.query.channels / 2;
-    Floats<V> values = load<V>(own);
+    Floats<V> values = load<V>(source);
     if (rotates(c) && splits(within)) {
       // The second of a pair turns as the first does at the opposite position.
-      Floats<V> partner = load<V>(within < half ? own + half : own - half);
+      Floats<V> partner = load<V>(within < half ? source + half : source - half);
       rotate_halves<V>(values, partner, within % half, within < half ? t : -t);
     } else if (rotates(c)) {
       rotate_neighbours<V>(values, within, t);

@@ -22,10 +22,5 @@
 
 template <class Op>
 void canon::detail::run_on_cuda(const Cuda& cuda, const Op& op, Arena& scratch) {
-  if constexpr (detail::Fusion<Op>) {
-    op.unfused([](const auto& part) { part.check(); });
-  } else {
-    op.check();
-  }
-  gpu::kernel(gpu::Launch(cuda, scratch), op);
+  if (!run_override(cuda, op, scratch)) gpu::kernel(gpu::Launch(cuda, scratch), op);
 }

@@ -11,9 +11,9 @@ void kernel(const Launch& launch, const op::NgramRows<T>& op) {
   const View<Token> windows = launch.arena().matrix<Token>(op.rows.cols, op.hash.window_size());
   const DeviceSequences sequences = upload(launch, op.sequences, windows.rows);
   launch.elements(1, sequences.count, [=] __device__(Index, Index i) {
-    const Sequence own = sequences.at(i);
-    op.hash.slide(op.tokens + own.first, windows.row_range(own.first, own.length),
-                  slot_rows(op.history, own.slot, 1).data);
+    const Sequence sequence = sequences.at(i);
+    op.hash.slide(op.tokens + sequence.first, windows.row_range(sequence.first, sequence.length),
+                  slot_rows(op.history, sequence.slot, 1).data);
   });
   launch.elements(op.rows.rows, op.rows.cols,
                   [=] __device__(Index table, Index t) { op.rows(table, t) = op.hash.row(table, windows.row(t)); });

@@ -45,9 +45,9 @@ struct Strip {
 
   template <class T>
   __device__ op::ScanTensors<T> of(const op::ScanTensors<T>& all, const op::ScanForm& form, Index t) const {
-    op::ScanTensors<T> own = scan_head(all, form, head, rows(t).first, rows(t).length);
-    own.v = own.v.columns(first, width);
-    return own;
+    op::ScanTensors<T> part = scan_head(all, form, head, rows(t).first, rows(t).length);
+    part.v = part.v.columns(first, width);
+    return part;
   }
   template <class T>
   __device__ View<T> of(const View<T>& y, const op::ScanForm& form, Index t) const {

@@ -7,7 +7,21 @@
 #include <memory>
 #include <string>
 
+#ifdef CANON_PLAYGROUND_CUDA
+#include <canon/cuda.cuh>
+#endif
+
+namespace canon {
+class Cuda;
+}
+
 namespace canon::detail {
+
+/// A model in the two scalars that the playground trains in on a card.
+struct CudaModelRefs {
+  ModelRef<float, Cuda> f32;
+  ModelRef<Bf16, Cuda> bf16;
+};
 
 /// What an experiment may set in a block of any type. Zero leaves the block's own value.
 struct BlockSizes {
@@ -19,12 +33,17 @@ struct BlockSizes {
 
 namespace canon::playground {
 
+/// The block types that a playground knows beside the presets.
 class Models {
  public:
+  /// A model of an added type.
   struct Built {
-    std::shared_ptr<const void> owner;
-    ModelRef<float> model;
+    std::shared_ptr<const void> owner;  ///< Keeps the model alive.
+    ModelRef<float> model;              ///< The model on the CPU.
+    /// Null unless canon_add_playground was given CUDA.
+    std::shared_ptr<const detail::CudaModelRefs> on_cuda{};
   };
+  /// Makes a model of one added type, at an experiment's sizes.
   using Build = std::function<Built(const ModelOptions<detail::BlockSizes>&)>;
 
   /// `S` is a Block or a Cycle, and `block` its options. The experiment gives the vocabulary, width and depth. It also
@@ -34,13 +53,18 @@ class Models {
     const auto build = [block](const ModelOptions<detail::BlockSizes>& sizes) {
       auto options = sizes.with_block(block);
       for (Index i = 0; i < detail::Blocks<S>::period; ++i)
-        detail::Blocks<S>::visit_options(i, options.block, [&](auto& own) { resize(own, sizes.block); });
+        detail::Blocks<S>::visit_options(i, options.block, [&](auto& part) { resize(part, sizes.block); });
       const auto model = std::make_shared<const LanguageModel<S>>(options);
-      return Built{model, *model};
+      Built built{.owner = model, .model = *model};
+#ifdef CANON_PLAYGROUND_CUDA
+      built.on_cuda = std::make_shared<detail::CudaModelRefs>(detail::CudaModelRefs{.f32 = *model, .bf16 = *model});
+#endif
+      return built;
     };
     require(builders_.emplace(name, build).second, "the block type ", name, " is added twice");
   }
 
+  /// All that have been added, by name.
   const std::map<std::string, Build>& builders() const { return builders_; }
 
  private:

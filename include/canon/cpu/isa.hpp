@@ -1,0 +1,64 @@
+// The instruction sets that the CPU kernels are built for.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <canon/core/error.hpp>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace canon {
+
+/// An instruction set for the CPU kernels. Each set gives the same results to rounding, but not the same bits.
+enum class Isa : std::uint8_t {
+  Auto,        ///< The best one that this program can run on this processor.
+  Baseline,    ///< What every processor of its kind has. On x86-64 that is SSE2.
+  Avx2,        ///< AVX2 with FMA and F16C.
+  Avx512,      ///< AVX-512 F, DQ, BW and VL.
+  Avx512Bf16,  ///< The same, with a bf16 dot product for CpuOptions::bf16_products.
+  Neon,        ///< What every 64-bit Arm processor has.
+  NeonBf16,    ///< The same, with a bf16 dot product for CpuOptions::bf16_products.
+};
+
+namespace detail {
+
+/// In the order of Isa.
+inline constexpr std::array isa_names{"auto", "baseline", "avx2", "avx512", "avx512bf16", "neon", "neonbf16"};
+
+/// What this program can run on this processor.
+struct IsaSupport {
+  std::span<const Isa> sets;  ///< The best is last.
+  const char* remedy;         ///< How to get another, as the end of a message.
+};
+
+/// Defined beside the kernels: in cpu/kernels.hpp, or else in canon::compiled. A template may be left undefined here.
+template <class = void>
+IsaSupport isa_support();
+
+}  // namespace detail
+
+/// The set's name in lower case, as `--isa` takes it.
+inline std::string to_string(Isa isa) { return detail::isa_names.at(static_cast<std::size_t>(isa)); }
+
+/// The sets that CpuOptions::isa may name in this program on this processor, from the oldest to the best.
+inline std::vector<Isa> available_isas() {
+  const std::span<const Isa> sets = detail::isa_support().sets;
+  return {sets.begin(), sets.end()};
+}
+
+namespace detail {
+
+/// Refuses a set that this program cannot run here.
+inline void check_isa(Isa isa) {
+  if (isa == Isa::Auto) return;
+  const IsaSupport support = isa_support();
+  if (std::find(support.sets.begin(), support.sets.end(), isa) != support.sets.end()) return;
+  std::string names;
+  for (const Isa set : support.sets) names += join(names.empty() ? "" : ", ", to_string(set));
+  fail("there are no ", to_string(isa), " kernels to run here, only ", names, support.remedy);
+}
+
+}  // namespace detail
+}  // namespace canon

@@ -1,0 +1,93 @@
+// The `canon` command. It exits with 1 for bad input and 2 for bad flags, after one line on standard error.
+#include <iostream>
+
+#include "flags.hpp"
+#include "output_guard.hpp"
+#include "model_subcommands.hpp"
+
+namespace canon::detail::command {
+namespace {
+
+void add_model(CLI::App& command, ModelArguments& model) {
+  command.add_option("MODEL", model.name, "A checkpoint directory, a config.json, or a preset's name")->required();
+  add_size(command, "--vocab", model.vocab, "A preset's vocabulary (128)");
+  add_size(command, "--width", model.width, "A preset's width (512)");
+  add_size(command, "--layers", model.layers, "A preset's depth (4)");
+  add_size(command, "--heads", model.heads, "A preset's heads (by its recipe)");
+  add_size(command, "--mlp-width", model.mlp_width, "A preset's hidden MLP channels (by its recipe)");
+}
+
+void add_logits(CLI::App& app, LogitsArguments& arguments) {
+  CLI::App& command = *app.add_subcommand("logits", "Run a checkpoint on some tokens");
+  command.add_option("DIR", arguments.directory, "A checkpoint directory")->required();
+  command.add_option("--input", arguments.input, "A safetensors file with input_ids [batch, tokens]")->required();
+  command.add_option("--output", arguments.output, "The safetensors file to write")->required();
+  add_size(command, "--chunk", arguments.chunk, "Feed this many tokens at a time");
+  command.add_flag("--gradients", arguments.gradients, "Also write loss and grad.<name>");
+  command.add_option("--dtype", arguments.dtype, "What to compute in (f32). f64 is for the CPU, and f16 for CUDA")
+      ->check(CLI::IsMember({"f32", "f64", "bf16", "f16"}));
+  command.add_option("--device", arguments.device, "Where to compute (cpu)")->check(CLI::IsMember({"cpu", "cuda"}));
+  add_size(command, "--threads", arguments.threads, "Threads (1)");
+  add_isa(command, arguments.isa);
+  command.callback([&] {
+    check_output_file(arguments.output, {arguments.input, arguments.directory});
+    logits(arguments);
+  });
+}
+
+void add_info(CLI::App& app, InfoArguments& arguments) {
+  CLI::App& command = *app.add_subcommand("info", "Show a model's C++ type, parameters, FLOPs and decoding state");
+  add_model(command, arguments.model);
+  add_size(command, "--tokens", arguments.tokens, "The sequence length for FLOPs and state (2048)");
+  command.add_flag("--json", arguments.json, "Print JSON");
+  command.callback([&] { info(arguments); });
+}
+
+void add_time(CLI::App& app, TimeArguments& arguments) {
+  CLI::App& command = *app.add_subcommand("time", "Time a training step, a prompt and decoding");
+  add_model(command, arguments.model);
+  add_size(command, "--batch", arguments.batch, "Sequences (1)");
+  add_size(command, "--tokens", arguments.tokens, "Tokens in each (512)");
+  add_size(command, "--threads", arguments.threads, "Threads (1)");
+  add_isa(command, arguments.isa);
+  command.add_option("--dtype", arguments.dtype, "f32, or 16-bit weights; bf16 also trains in mixed precision (f32)")
+      ->check(CLI::IsMember({"f32", "bf16", "f16"}));
+  command.add_option("--device", arguments.device, "Where to compute (cpu)")->check(CLI::IsMember({"cpu", "cuda"}));
+  command.add_option("--only", arguments.only, "What to time, with commas (all three)")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::IsMember({"train", "prefill", "decode"}));
+  add_size(command, "--warmup", arguments.warmup, "Training steps before the timed ones (2)");
+  command.add_option("--seconds", arguments.seconds, "How long to repeat a step or a prompt, at least three times (2)")
+      ->check(CLI::Range(0.0, 3600.0).description(""));
+  command.add_flag("--recompute", arguments.recompute, "Train with less memory, by running each sublayer twice");
+  command.add_flag("--json", arguments.json, "Print JSON");
+  command.callback([&] { time(arguments); });
+}
+
+int run_canon(int argc, char** argv) {
+  CLI::App app("Canon layers and the sequence models that use them", "canon");
+  LogitsArguments scoring;
+  scoring.command_line = argv;
+  InfoArguments describing;
+  TimeArguments timing;
+  timing.command_line = argv;
+  bool variants_as_json = false;
+  add_logits(app, scoring);
+  add_info(app, describing);
+  add_time(app, timing);
+  app.add_subcommand("variants", "List the presets")
+      ->callback([&] { variants(variants_as_json); })
+      ->add_flag("--json", variants_as_json, "Print JSON");
+  return run(app, argc, argv, {.use_cuda = [&](playground::Machine& machine) { use_cuda(machine, argv); }});
+}
+
+}  // namespace
+}  // namespace canon::detail::command
+
+int main(int argc, char** argv) try {
+  return canon::detail::command::run_canon(argc, argv);
+} catch (const std::exception& error) {
+  std::cerr << "canon: " << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,95 @@
+// The CPU back end of canon::compiled. It checks each operation, and calls the table of the device's instruction set.
+// Every processor runs this file, so it is built with no flags of its own.
+#include <array>
+#include <utility>
+
+#include "processor.hpp"
+#include "table.hpp"
+
+namespace canon::detail {
+
+// The build defines these two macros as lists of the tables' names, from the oldest set to the best.
+extern "C" const KernelTable<float> CANON_FLOAT_TABLES;
+extern "C" const KernelTable<double> CANON_DOUBLE_TABLES;
+
+namespace {
+
+constexpr Isa without_bf16(Isa isa) {
+  return isa == Isa::Avx512Bf16 ? Isa::Avx512 : isa == Isa::NeonBf16 ? Isa::Neon : isa;
+}
+
+/// The tables that this processor can run. It has no destructor, so a static object's destructor may still run kernels.
+class Tables {
+ public:
+  static const Tables& get() {
+    static const Tables tables;
+    return tables;
+  }
+
+  std::span<const Isa> sets() const {
+    require(count_ > 0, "this processor has none of the instruction sets that CANON_ISAS named for canon::compiled");
+    return std::span(sets_).first(count_);
+  }
+
+  /// A kernel from the table of `isa`, or else from that of the same set without bf16.
+  template <class T, class Pointer>
+  Pointer find(Isa isa, Pointer KernelTable<T>::* member) const {
+    const ByIsa<T>& tables = std::get<ByIsa<T>>(tables_);
+    const KernelTable<T>* table = tables[static_cast<std::size_t>(isa)];
+    if (table == nullptr || table->*member == nullptr) table = tables[static_cast<std::size_t>(without_bf16(isa))];
+    return table->*member;
+  }
+
+ private:
+  template <class T>
+  using ByIsa = std::array<const KernelTable<T>*, isa_names.size()>;
+
+  Tables() {
+    const auto add_each = [this](const auto&... tables) { (this->add(tables), ...); };
+    add_each(CANON_FLOAT_TABLES, CANON_DOUBLE_TABLES);
+  }
+
+  template <class T>
+  void add(const KernelTable<T>& table) {
+    if (!processor_has(table.isa)) return;
+    std::get<ByIsa<T>>(tables_)[static_cast<std::size_t>(table.isa)] = &table;
+    if (std::same_as<T, float>) sets_[count_++] = table.isa;
+  }
+
+  std::pair<ByIsa<float>, ByIsa<double>> tables_{};
+  std::array<Isa, isa_names.size()> sets_{};
+  std::size_t count_ = 0;
+};
+
+/// Where a table has the kernel of an operation.
+template <class Op>
+constexpr auto member_for = &KernelTable<float>::Advance;
+#define CANON_MEMBER_FOR(Op) \
+  template <class T>         \
+  constexpr auto member_for<op::Op<T>> = &KernelTable<T>::Op;
+CANON_FOR_EACH_OP(CANON_MEMBER_FOR)
+CANON_FOR_EACH_FUSION(CANON_MEMBER_FOR)
+
+}  // namespace
+
+template <class>
+IsaSupport isa_support() {
+  return {.sets = Tables::get().sets(), .remedy = "; the processor lacks it, or CANON_ISAS left it out of the build"};
+}
+template IsaSupport isa_support();
+
+template <class Op>
+void run_on_cpu(const Cpu& cpu, const Op& op, Arena& scratch) {
+  if (!run_override(cpu, op, scratch)) Tables::get().find(cpu.isa(), member_for<Op>)(cpu, op, scratch);
+}
+
+#define CANON_INSTANTIATE(Op)                                         \
+  template void run_on_cpu(const Cpu&, const op::Op<float>&, Arena&); \
+  template void run_on_cpu(const Cpu&, const op::Op<double>&, Arena&);
+CANON_FOR_EACH_OP(CANON_INSTANTIATE)
+CANON_FOR_EACH_FUSION(CANON_INSTANTIATE)
+template void run_on_cpu(const Cpu&, const op::Advance&, Arena&);
+
+double run_peak_loop(const Cpu& cpu) { return Tables::get().find(cpu.isa(), &KernelTable<float>::peak_loop)(); }
+
+}  // namespace canon::detail

@@ -1,0 +1,124 @@
+// A Learner on one device, in one scalar type.
+#pragma once
+
+#include <canon/inspect/gradient_norms.hpp>
+#include <canon/model/session.hpp>
+#include "playground/learner.hpp"
+#include <canon/train/head_loss.hpp>
+#include <optional>
+
+namespace canon::detail::playground {
+
+template <Storage T, Backend Device>
+class DeviceLearner : public Learner {
+ public:
+  using Save = std::function<void(const std::filesystem::path&, const Parameters<T, Device>&)>;
+
+  /// `owner` keeps the model alive.
+  DeviceLearner(std::shared_ptr<const void> owner, ModelRef<T, Device> model, Parameters<T, Device> weights,
+                const LearnerOptions& options, Save save)
+      : owner_(std::move(owner)), model_(model), weights_(std::move(weights)), options_(options.trainer),
+        save_(std::move(save)),
+        session_(model, weights_, {.capacity = options.capacity, .max_chunk = std::min(options.capacity, max_chunk)}) {}
+  DeviceLearner(const DeviceLearner&) = delete;
+  DeviceLearner& operator=(const DeviceLearner&) = delete;
+
+  View<const float> read(std::span<const Token> tokens) override {
+    session_.reset();
+    return {feed(tokens, std::ssize(tokens)).data(), std::ssize(tokens), vocab()};
+  }
+  std::span<const float> prompt(std::span<const Token> tokens) override {
+    session_.reset();
+    return feed(tokens, 1);
+  }
+  std::span<const float> append(Token token) override { return feed({&token, 1}, 1); }
+
+  std::vector<tasks::Prediction> predict_targets(std::span<const Token> tokens,
+                                                 std::span<const std::uint8_t> mask) override {
+    session_.reset();
+    std::vector<tasks::Prediction> predictions(tokens.size());
+    const Index block = std::min(max_chunk, head_block_rows<Cpu>(vocab()));
+    for (Index first = 0; first < std::ssize(tokens); first += block) {
+      const Index rows = std::min(block, std::ssize(tokens) - first);
+      const View<const float> logits{feed(tokens.subspan(first, rows), rows).data(), rows, vocab()};
+      add_predictions(logits, first, tokens, mask, predictions);
+    }
+    return predictions;
+  }
+
+  Index parameters(Index unused_tokens) const override {
+    return model_.layout().parameter_count() - unused_tokens * model_.width();
+  }
+  Index vocab() const override { return session_.vocab(); }
+
+  StepReport step(std::span<const Batch> batches) override { return trainer().step(batches); }
+
+  std::vector<StateTensor> state(bool with_optimizer) override {
+    std::vector<StateTensor> tensors;
+    const auto add = [&]<class Stored>(const char* kind, Param param, View<Stored> view) {
+      tensors.push_back({detail::join(kind, "/", model_.layout()[param].slices[0].name), view.rows, view.cols,
+                         [this, view] { return download<Stored>(view); },
+                         [this, view](const std::vector<float>& values) { upload(view, values); }});
+    };
+    for (Index i = 0; i < std::ssize(model_.layout().params()); ++i)
+      add("weights", Param{i}, weights_.writable(Param{i}));
+    if (with_optimizer) trainer().visit_state(add);
+    return tensors;
+  }
+
+  void set_steps(Index steps) override { trainer().set_steps(steps); }
+
+  void save(const std::filesystem::path& directory) const override { save_(directory, weights_); }
+
+  const Layout& layout() const override { return model_.layout(); }
+  std::vector<double> values(Param param) const override { return detail::host_values(weights_, param); }
+  inspect::Trace trace(const Batch& batch) const override { return inspect::trace(model_, weights_, batch); }
+  std::vector<double> gradient_norms(const Batch& batch) const override {
+    return inspect::gradient_norms(model_, weights_, batch);
+  }
+
+ private:
+  static constexpr Index max_chunk = 256;
+
+  /// Made on first use, since prediction has no need of its memory.
+  Trainer<T, Device>& trainer() { return trainer_ ? *trainer_ : trainer_.emplace(model_, weights_, options_); }
+
+  std::span<const float> feed(std::span<const Token> tokens, Index rows) {
+    scratch_.reset();
+    const View<T> logits = scratch_.template matrix<T>(rows, vocab());
+    session_.forward(tokens, logits);
+    if constexpr (std::same_as<T, float>) {  // A large vocabulary's logits are worth one copy less.
+      logits_.resize(logits.size());
+      weights_.device().download(View<float>{logits_.data(), rows, vocab()}, logits);
+    } else {
+      logits_ = download<T>(logits);
+    }
+    return logits_;
+  }
+
+  template <class Stored>
+  std::vector<float> download(View<const Stored> view) const {
+    std::vector<Stored> host(view.size());
+    weights_.device().download(View<Stored>{host.data(), view.rows, view.cols}, view);
+    return {host.begin(), host.end()};
+  }
+
+  template <class Stored>
+  void upload(View<Stored> view, const std::vector<float>& values) const {
+    require(std::ssize(values) == view.size(), values.size(), " values do not fill a tensor of ", view.size());
+    const std::vector<Stored> host(values.begin(), values.end());
+    weights_.device().upload(view, View<const Stored>{host.data(), view.rows, view.cols});
+  }
+
+  std::shared_ptr<const void> owner_;
+  ModelRef<T, Device> model_;
+  Parameters<T, Device> weights_;
+  TrainerOptions options_;
+  Save save_;
+  Session<T, Device> session_;
+  std::optional<Trainer<T, Device>> trainer_;
+  Arena scratch_{Device::allocate};
+  std::vector<float> logits_;
+};
+
+}  // namespace canon::detail::playground

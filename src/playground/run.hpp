@@ -1,0 +1,43 @@
+// Training one variant at one rate and seed, in a directory from which it can resume.
+#pragma once
+
+#include "playground/experiment.hpp"
+#include "playground/learner.hpp"
+#include "playground/ranks.hpp"
+
+namespace canon::detail::playground {
+
+/// The seed fixes the initial weights and all three streams of data.
+struct Run {
+  const Experiment* experiment;
+  const Variant* variant;
+  double rate;
+  Index seed;
+  bool nudged = false;  ///< Each initial weight is moved up or down by a rounding error.
+
+  tasks::Stream stream(tasks::Split split) const {
+    return {static_cast<std::uint64_t>(seed), split, experiment->training.context};
+  }
+  LearnerOptions learner_options() const;
+};
+
+struct RunOptions {
+  Machine machine{};
+  Ranks ranks{};  ///< They share each step. Only the first evaluates and touches the directory.
+  double checkpoint_seconds = 60;
+  /// Called with the steps done so far, at the start and after each, and with the last loss once there is one.
+  /// Returning false saves the run and stops it.
+  std::function<bool(Index steps, double loss)> keep_going{};
+};
+
+/// Starts the run or resumes it, and returns its metrics as JSON Lines. However often it is stopped or killed, it ends
+/// with the same files, given the same machine, threads and division of the batch.
+std::string train(const Run& run, const std::filesystem::path& directory, const RunOptions& options = {});
+
+/// The steps that are left of a run in a directory, which may not exist. Refuses one that holds another run.
+Index steps_left(const Run& run, const std::filesystem::path& directory, const Machine& machine);
+
+/// The latest weights of a run, or those of a model directory.
+std::unique_ptr<Learner> open_learner(const std::filesystem::path& directory, const Machine& machine, Index capacity);
+
+}  // namespace canon::detail::playground
