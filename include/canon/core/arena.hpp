@@ -27,8 +27,9 @@ inline std::span<std::byte> nowhere(int region) {
 /// A stack allocator. It grows as needed, or stays within memory that the caller supplies.
 class Arena {
  public:
+  /// The type of a back end's `allocate`.
   using Allocate = Buffer (*)(Index bytes);
-  static constexpr Index alignment = 64;
+  static constexpr Index alignment = 64;  ///< In bytes, of everything that is taken.
 
   /// Grows through `allocate`, which is a device's. After a reset it holds its peak so far in one piece.
   explicit Arena(Allocate allocate, Index bytes = 0) : allocate_(allocate) { reserve(bytes); }
@@ -66,13 +67,17 @@ class Arena {
   T* take(Index count) {
     return static_cast<T*>(take_bytes(count * detail::bytes_of<T>));
   }
+  /// The same, as rows with no gaps between them.
   template <class T>
   View<T> matrix(Index rows, Index cols) {
     return {take<T>(rows * cols), rows, cols};
   }
 
+  /// The bytes now taken, padding included. It serves as a mark for rewind().
   Index used() const { return used_; }
+  /// The most that used() has ever been.
   Index peak() const { return peak_; }
+  /// True if it came from measuring(), so its memory must not be touched.
   bool is_measuring() const { return measuring_; }
 
   /// Releases everything taken since used() was `mark`.
@@ -80,6 +85,7 @@ class Arena {
     while (!overflow_.empty() && overflow_.back().offset >= mark) overflow_.pop_back();
     used_ = mark;
   }
+  /// Releases everything. An arena that can grow then has room for its peak in one piece.
   void reset() {
     rewind(0);
     if (allocate_ != nullptr) reserve(peak_);

@@ -16,10 +16,11 @@ inline constexpr Token no_target = -1;
 
 /// Sequences of any lengths, end to end. Nothing passes from one to the next.
 struct Batch {
-  std::vector<Token> tokens{};
+  std::vector<Token> tokens{};   ///< The inputs of all the sequences.
   std::vector<Token> targets{};  ///< What should follow each token, or no_target.
   std::vector<Index> offsets{};  ///< As in Sequences.
 
+  /// The positions that the loss covers: those whose target is not no_target.
   Index target_count() const { return std::ssize(targets) - std::ranges::count(targets, no_target); }
 
   /// Adds a sequence in which each token predicts the next, so its last is only a target. If there is a mask, token t

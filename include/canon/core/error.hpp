@@ -70,11 +70,12 @@ class Piece {
 /// status does nothing, so several calls can share one check. It never allocates.
 class Status {
  public:
+  /// True until it takes an error.
   [[nodiscard]] bool ok() const { return text_[0] == '\0'; }
   /// Empty if there was no error. It is cut short at 255 bytes.
   const char* message() const { return text_.data(); }
 
-  /// Makes an error of the pieces (text and numbers), unless it holds one already.
+  // Makes an error of the pieces (text and numbers), unless it holds one already.
   [[gnu::cold, gnu::noinline]] void fail(std::initializer_list<detail::Piece> pieces) {
     if (!ok()) return;
     std::size_t length = 0;

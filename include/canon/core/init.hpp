@@ -10,10 +10,11 @@ namespace canon {
 struct Init {
   /// Draws the value for one element of the tensor as it is held in memory.
   double (*draw)(const Init&, Random&, Index row, Index col) = nullptr;
-  double a = 0;
-  double b = 0;
-  Index side = 0;
+  double a = 0;    ///< For `draw`: the constant, the bound or the deviation, or the first of two values.
+  double b = 0;    ///< For `draw`: the second of two values.
+  Index side = 0;  ///< For `draw`: the rows of the square matrix of diagonal().
 
+  /// Every element is `value`.
   static Init constant(double value) {
     return {[](const Init& self, Random&, Index, Index) { return self.a; }, value};
   }
@@ -23,6 +24,7 @@ struct Init {
   }
   /// Uniform between ±1/√inputs, as PyTorch starts its layers.
   static Init fan_in(Index inputs) { return uniform(1 / std::sqrt(static_cast<double>(inputs))); }
+  /// Normal with a mean of zero.
   static Init normal(double deviation) {
     return {[](const Init& self, Random& random, Index, Index) { return self.a * random.normal(); }, deviation};
   }
@@ -64,21 +66,24 @@ struct Init {
 
 /// The published conventions of a model family. A token mixer brings its own, and the rest of its block follows them.
 struct Recipe {
+  /// How matrices and the embedding are drawn.
   enum class Matrices : std::uint8_t {
     Scaled,  ///< Truncated normal with deviation 1/√inputs, the embedding too.
     Normal,  ///< Normal with `deviation`, the embedding too.
     FanIn,   ///< Uniform between ±1/√inputs. The embedding is normal with `deviation`.
   };
 
-  Matrices matrices = Matrices::Scaled;
-  double deviation = 0.02;
+  Matrices matrices = Matrices::Scaled;  ///< For every matrix that names no initial values of its own.
+  double deviation = 0.02;               ///< The standard deviation, where `matrices` uses one.
   /// The default width of a gated MLP over the model's. It brings a block to about 12·width² weights.
   double mlp_ratio = 8.0 / 3;
 
+  /// The initial values of a matrix with so many columns.
   Init matrix(Index inputs) const {
     if (matrices == Matrices::Scaled) return Init::truncated_normal(1 / std::sqrt(static_cast<double>(inputs)));
     return matrices == Matrices::Normal ? Init::normal(deviation) : Init::fan_in(inputs);
   }
+  /// Those of the embedding of a model of this width.
   Init embedding(Index width) const { return matrices == Matrices::FanIn ? Init::normal(deviation) : matrix(width); }
 };
 

@@ -10,20 +10,24 @@
 
 namespace canon {
 
-/// The largest size of any one dimension, the most layers or experts, and the most tensors in a model.
+/// The largest size of any one dimension.
 inline constexpr Index max_dimension = Index{1} << 24;
+/// The most layers, experts or taps.
 inline constexpr Index max_repeats = 4096;
+/// The most named tensors in a model or a file.
 inline constexpr Index max_tensors = Index{1} << 17;
 
 /// A handle to a parameter. The default names none, which leaves an optional parameter out.
 struct Param {
-  Index entry = -1;
+  Index entry = -1;  ///< Its index in Layout::params.
+  /// False if it names none.
   explicit operator bool() const { return entry >= 0; }
 };
 
 /// A handle to what a layer remembers of each sequence between calls.
 struct State {
-  Index entry = -1;
+  Index entry = -1;  ///< Its index in Layout::states.
+  /// False if it names none, as the default does.
   explicit operator bool() const { return entry >= 0; }
 };
 
@@ -39,38 +43,47 @@ enum class Role : std::uint8_t {
 
 /// A named part of a parameter: a range of a matrix's rows, or of the channels of any other role.
 struct Slice {
-  std::string name;
-  Index size = 0;
-  Init init{};
-  Index first = 0;  ///< Set by the layout.
+  std::string name;  ///< In full, as in the library's own files. A Scope adds its prefix.
+  Index size = 0;    ///< Its rows, or its channels.
+  Init init{};       ///< Left out, a Scope gives it the recipe's for a matrix.
+  Index first = 0;   ///< Its first row or channel in the parameter. Set by the layout.
 };
 
+/// One parameter: named tensors that lie together, so that one kernel takes them all.
 struct ParamEntry {
-  Role role = Role::Matrix;
-  Index depth = 1;  ///< The dimension that slices share: inputs, taps or values.
-  std::vector<Slice> slices{};
-  bool frozen = false;   ///< Never trained.
-  bool canon = false;    ///< Belongs to Canon A to D.
-  bool readout = false;  ///< A matrix whose outputs are scores and not features, such as the head or a router.
+  Role role = Role::Matrix;     ///< Says along which dimension the slices follow each other.
+  Index depth = 1;              ///< The dimension that slices share: inputs, taps or values.
+  std::vector<Slice> slices{};  ///< At least one, in their order in memory.
+  bool frozen = false;          ///< Never trained.
+  bool canon = false;           ///< Belongs to Canon A to D.
+  bool readout = false;         ///< A matrix whose outputs are scores and not features, such as the head or a router.
 
+  /// True if its slices are ranges of rows, and not of columns.
   bool is_matrix() const { return role == Role::Matrix || role == Role::Embedding || role == Role::Table; }
+  /// The sum of the slices' sizes, once a layout has placed them.
   Index length() const { return slices.back().first + slices.back().size; }
+  /// The first dimension in memory. See Role.
   Index rows() const { return is_matrix() ? length() : depth; }
+  /// The second dimension in memory.
   Index cols() const { return is_matrix() ? depth : length(); }
+  /// In elements, over all its slices.
   Index size() const { return length() * depth; }
 };
 
+/// The shape of what one layer remembers of each sequence.
 struct StateEntry {
+  /// What a state holds, which fixes its type and how it grows.
   enum class Kind : std::uint8_t {
     History,    ///< `rows` × `cols` activations.
     Recurrent,  ///< `rows` × `cols` in the accumulator type.
     Cache,      ///< `rows` heads, each with `cols` activations for every remembered token.
   };
-  Kind kind = Kind::History;
-  Index rows = 0;
-  Index cols = 0;
-  Index window = 0;  ///< A cache needs only this many tokens. Zero means all of them.
+  Kind kind = Kind::History;  ///< Says what `rows` and `cols` count.
+  Index rows = 0;             ///< For one sequence. In a cache, the heads.
+  Index cols = 0;             ///< The values in a row.
+  Index window = 0;           ///< A cache needs only this many tokens. Zero means all of them.
 
+  /// The rows of `cols` values that a sequence of up to `capacity` tokens needs.
   Index rows_per_slot(Index capacity) const {
     return kind != Kind::Cache ? rows : rows * (window > 0 ? std::min(window, capacity) : capacity);
   }
@@ -78,9 +91,9 @@ struct StateEntry {
 
 /// Forward arithmetic for one token that the weight matrices do not account for.
 struct Work {
-  double flops = 0;
+  double flops = 0;          ///< The part that does not depend on the token's position.
   double flops_per_key = 0;  ///< For each earlier token that is attended to.
-  Index window = 0;
+  Index window = 0;          ///< The most keys that a token attends to. Zero means no limit.
 };
 
 namespace detail {
@@ -92,14 +105,16 @@ struct RecordedOption {
 
 }  // namespace detail
 
+/// The table of a model's parameters, state and arithmetic. Layers fill it through a Scope. It holds no values.
 class Layout {
  public:
   /// Where a name leads.
   struct Place {
-    Param param;
-    Index slice = 0;
+    Param param;      ///< The parameter that holds the tensor.
+    Index slice = 0;  ///< The tensor's index among that parameter's slices.
   };
 
+  /// Registers a parameter, and sets the `first` of its slices. Their names must be new.
   Param add(ParamEntry entry) {
     const Param param{std::ssize(params_)};
     require(!entry.slices.empty(), "a parameter needs a name");
@@ -118,29 +133,40 @@ class Layout {
     params_.push_back(std::move(entry));
     return param;
   }
+  /// Registers a state, of which every slot has a copy.
   State add(StateEntry entry) {
     require(entry.rows >= 0 && entry.cols > 0, "a state cannot be [", entry.rows, ", ", entry.cols, "]");
     states_.push_back(entry);
     return {std::ssize(states_) - 1};
   }
+  /// Adds to the count of FLOPs.
   void add(Work work) { work_.push_back(work); }
   void add(detail::RecordedOption option) { options_.push_back(std::move(option)); }
+  /// Counts one more layer in auxiliary_losses().
   void add_auxiliary_loss() { ++auxiliary_losses_; }
+  /// As Scope::counter.
   Index& counter(const std::string& name) { return counters_[name]; }
 
+  /// In the order of registration, which Param::entry follows.
   const std::vector<ParamEntry>& params() const { return params_; }
+  /// In the order of registration, which State::entry follows.
   const std::vector<StateEntry>& states() const { return states_; }
   const std::vector<detail::RecordedOption>& recorded_options() const { return options_; }
+  /// The handle must be one of this layout's. That is not checked.
   const ParamEntry& operator[](Param param) const { return params_[param.entry]; }
 
+  /// Whether a slice has this full name.
   bool contains(const std::string& name) const { return places_.contains(name); }
+  /// The slice with this full name. An unknown one is refused.
   Place find(const std::string& name) const {
     const auto found = places_.find(name);
     require(found != places_.end(), "the model has no tensor ", name);
     return found->second;
   }
 
+  /// The elements of all parameters, with frozen ones and tables. A shared or tied one counts once.
   Index parameter_count() const { return parameter_count_; }
+  /// Those of them that belong to Canon A to D.
   Index canon_parameter_count() const {
     Index count = 0;
     for (const ParamEntry& entry : params_) count += entry.canon ? entry.size() : 0;

@@ -23,6 +23,7 @@ View<T> part_of(View<T> whole, const ParamEntry& entry, Index first, Index size)
 
 }  // namespace detail
 
+/// Where the values of Parameters lie, and how they start.
 struct ParameterOptions {
   /// A tensor's initial values depend only on this and its name, so two variants start alike where they are alike.
   std::uint64_t seed = 0;
@@ -46,6 +47,7 @@ class Parameters : public detail::links::Linkable {
                 "canon: the CPU computes in float or double; bind or map 16-bit weights instead");
 
  public:
+  /// Every tensor that `options` does not bind gets memory and, by default, its initial values.
   Parameters(const Device& device, Layout layout, const ParameterOptions& options = {})
       : device_(device), layout_(std::move(layout)), memory_(Device::allocate), owner_(options.owner) {
     Index owned_bytes = 0;
@@ -66,13 +68,16 @@ class Parameters : public detail::links::Linkable {
     }
   }
 
+  /// The device memory that the weights take if none are bound, padding included.
   static Index bytes(const Layout& layout) {
     Index total = 0;
     for (const ParamEntry& entry : layout.params()) total += bytes(entry);
     return total;
   }
 
+  /// Where the values lie, and where whatever uses them runs.
   const Device& device() const { return device_; }
+  /// A copy of the one that it was made from.
   const Layout& layout() const { return layout_; }
 
   /// The slices of a parameter, each with its own address and type.
@@ -92,8 +97,10 @@ class Parameters : public detail::links::Linkable {
     return {first.as<T>().data, entry.rows(), entry.cols(), first.stride};
   }
 
+  /// True if it lies in memory that ParameterOptions::bind gave, and so is read-only.
   bool is_bound(Param param) const { return !at(param).owned; }
 
+  /// A whole parameter, in device memory. A bound one is refused.
   View<T> writable(Param param) {
     const bool is_read_only = is_bound(param);
     require(!is_read_only, "tensor ", layout_[param].slices[0].name,

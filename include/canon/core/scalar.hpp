@@ -11,26 +11,30 @@ namespace canon {
 
 /// Sizes and offsets.
 using Index = std::ptrdiff_t;
+/// An id in a vocabulary, from 0.
 using Token = std::int32_t;
 
 /// bfloat16 storage. Conversion rounds to the nearest even value.
 struct Bf16 {
-  std::uint16_t bits;
+  std::uint16_t bits;  ///< The upper half of a float's.
 
   Bf16() = default;
+  /// A NaN stays a NaN.
   explicit Bf16(float value) {
     const auto wide = std::bit_cast<std::uint32_t>(value);
     const bool is_nan = (wide & 0x7fffffffU) > 0x7f800000U;
     bits = static_cast<std::uint16_t>((is_nan ? wide | 0x400000U : wide + 0x7fffU + ((wide >> 16) & 1U)) >> 16);
   }
+  /// Widening is exact.
   operator float() const { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
 };
 
 /// IEEE binary16 storage. Conversion rounds to the nearest even value.
 struct F16 {
-  std::uint16_t bits;
+  std::uint16_t bits;  ///< The sign, 5 bits of exponent and 10 of significand.
 
   F16() = default;
+  /// Magnitudes from 65520 up become infinite.
   explicit F16(float value) {
     const auto wide = std::bit_cast<std::uint32_t>(value);
     const std::uint32_t magnitude = wide & 0x7fffffffU;
@@ -47,6 +51,7 @@ struct F16 {
     }
     bits = static_cast<std::uint16_t>(narrow | ((wide >> 16) & 0x8000U));
   }
+  /// Widening is exact.
   operator float() const {
     const std::uint32_t magnitude = bits & 0x7fffU;
     const std::uint32_t rebias = magnitude >= 0x7c00U ? 224U : 112U;
@@ -60,17 +65,21 @@ struct F16 {
 template <class T>
 using Accum = std::conditional_t<std::same_as<T, double>, double, float>;
 
+/// A scalar type at run time: F32 is float, F64 is double, BF16 is Bf16, and F16 is the struct of that name.
 enum class DType : std::uint8_t { F32, F64, BF16, F16 };
 
+/// A type that tensors can be kept in.
 template <class T>
 concept Storage = std::floating_point<T> || std::same_as<T, Bf16> || std::same_as<T, F16>;
 
+/// The value that stands for T at run time.
 template <Storage T>
 inline constexpr DType dtype_of = std::same_as<T, float>    ? DType::F32
                                   : std::same_as<T, double> ? DType::F64
                                   : std::same_as<T, Bf16>   ? DType::BF16
                                                             : DType::F16;
 
+/// The bytes in one element.
 constexpr Index size_of(DType type) { return type == DType::F64 ? 8 : type == DType::F32 ? 4 : 2; }
 
 namespace detail {

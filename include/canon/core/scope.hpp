@@ -12,17 +12,18 @@ namespace canon {
 /// A name prefix in a Layout, with the facts about the model that every layer may need.
 class Scope {
  public:
-  Index width;
-  Index layer = 0;
-  Index layers = 1;
-  Index vocab = 0;    ///< Zero in a Stack.
-  Index streams = 1;  ///< For a memory: how many residual streams lie side by side in its input.
-  double norm_eps = 1e-5;
-  Recipe recipe{};
-  double init_deviation = 0;  ///< If positive, it replaces the deviation of every recipe.
-  bool zero_centered_norms = false;
-  bool scale_output_init = false;
+  Index width;                       ///< The channels of the model's residual stream.
+  Index layer = 0;                   ///< The index of the layer that is being built, from 0.
+  Index layers = 1;                  ///< How many the model has.
+  Index vocab = 0;                   ///< Zero in a Stack.
+  Index streams = 1;                 ///< For a memory: how many residual streams lie side by side in its input.
+  double norm_eps = 1e-5;            ///< What every RMS norm adds to the mean square.
+  Recipe recipe{};                   ///< The source of default initial values. Change it with following().
+  double init_deviation = 0;         ///< If positive, it replaces the deviation of every recipe.
+  bool zero_centered_norms = false;  ///< As in ModelOptions. RmsNorm follows it.
+  bool scale_output_init = false;    ///< As in ModelOptions. output_init() follows it.
 
+  /// The outermost scope, with no prefix. It refers to `layout`, which must outlive it.
   Scope(Layout& layout, Index model_width) : width(model_width), layout_(&layout) { check_size("width", width); }
 
   /// A scope whose names start with `name` and a dot.
@@ -60,6 +61,7 @@ class Scope {
     const bool is_known = is_shared_ && !entry.slices.empty() && layout_->contains(entry.slices[0].name);
     return is_known ? use_again(entry) : layout_->add(std::move(entry));
   }
+  /// A parameter of one slice, with `size` as in Slice and `depth` as in ParamEntry.
   [[gnu::noinline]] Param param(Role role, std::string_view name, Index size, Index depth, Init init) const {
     return param({.role = role, .depth = depth, .slices = {{std::string(name), size, init}}});
   }
@@ -67,6 +69,7 @@ class Scope {
   Param param(std::string_view name, Index rows, Index cols, Init init = {}) const {
     return param(Role::Matrix, name, rows, cols, init);
   }
+  /// A parameter of shape [1, size], such as a gain or a bias.
   Param vector(std::string_view name, Index size, Init init) const { return param(Role::Vector, name, size, 1, init); }
 
   /// For the matrix that ends a branch.
@@ -87,7 +90,9 @@ class Scope {
     return layout_->add(StateEntry{StateEntry::Kind::Cache, heads, cols, window});
   }
 
+  /// Adds arithmetic that no matrix accounts for to the model's FLOPs.
   void count(Work work) const { layout_->add(work); }
+  /// Says that this layer adds to the auxiliary loss, which is a mean over such layers.
   void count_auxiliary_loss() const { layout_->add_auxiliary_loss(); }
 
   /// Notes an option that changes what the layer computes, but perhaps no shape. save_weights stores it, and
@@ -110,6 +115,7 @@ class Scope {
     return size;
   }
 
+  /// Returns `token` if it is in the vocabulary. `option` names it in the error.
   Token check_token(const char* option, Index token) const {
     expect(token >= 0 && token < vocab, option, " has token ", token, ", which is outside the vocabulary of ", vocab);
     return static_cast<Token>(token);

@@ -14,9 +14,9 @@ inline constexpr Index no_slot = -1;
 
 /// One sequence of a call: `length` rows from row `first`.
 struct Sequence {
-  Index first = 0;
-  Index length = 0;
-  Index slot = no_slot;
+  Index first = 0;       ///< Counted from the call's first row.
+  Index length = 0;      ///< It may be zero.
+  Index slot = no_slot;  ///< The state that it continues.
 };
 
 /// A ragged batch. Both lists are in host memory, and are not copied: a temporary one lasts only to the end of its
@@ -27,6 +27,7 @@ struct Sequences {
   /// The state slot of each sequence, or no_slot. Left out, sequence i has slot i.
   std::span<const Index> slots{};
 
+  /// The number of sequences, which is 1 if `offsets` is left out.
   Index count() const { return offsets.empty() ? 1 : std::ssize(offsets) - 1; }
 
   /// Sequence `i` of a call with `rows` rows.

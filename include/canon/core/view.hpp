@@ -11,19 +11,23 @@ namespace canon {
 /// `rows` × `cols` elements, with `stride` elements from the start of one row to the next.
 template <class T>
 struct View {
-  T* data = nullptr;
-  Index rows = 0;
-  Index cols = 0;
-  Index stride = cols;
+  T* data = nullptr;    ///< Null in an absent view, which leaves an optional argument out.
+  Index rows = 0;       ///< In activations, one for each token.
+  Index cols = 0;       ///< The elements of a row, which lie side by side.
+  Index stride = cols;  ///< In elements, not bytes.
 
+  /// The start of row `r`. No bounds are checked.
   constexpr T* row(Index r) const { return data + r * stride; }
+  /// The element in row `r` and column `c`. No bounds are checked.
   constexpr T& operator()(Index r, Index c) const { return data[r * stride + c]; }
+  /// In elements, without the gaps between rows.
   constexpr Index size() const { return rows * cols; }
 
-  /// Parts of the view. Any part of an absent view is absent.
+  /// `count` columns from `first`. Any part of an absent view is absent.
   constexpr View columns(Index first, Index count) const {
     return data != nullptr ? View{data + first, rows, count, stride} : View{};
   }
+  /// The same for rows.
   constexpr View row_range(Index first, Index count) const {
     return data != nullptr ? View{row(first), count, cols, stride} : View{};
   }
@@ -31,6 +35,7 @@ struct View {
   /// False for an optional argument that was left out.
   constexpr explicit operator bool() const { return data != nullptr; }
 
+  /// A writable view serves as a read-only one.
   template <std::same_as<const T> Const>
     requires(!std::is_const_v<T>)
   constexpr operator View<Const>() const {
@@ -40,15 +45,17 @@ struct View {
 
 /// A read-only view whose element type is known at run time. Weight matrices reach the kernels this way.
 struct AnyView {
-  const void* data = nullptr;
-  DType type = DType::F32;
-  Index rows = 0;
-  Index cols = 0;
-  Index stride = 0;
+  const void* data = nullptr;  ///< Null in an absent view.
+  DType type = DType::F32;     ///< Of the elements.
+  Index rows = 0;              ///< In a weight matrix, one for each output.
+  Index cols = 0;              ///< The elements of a row, which lie side by side.
+  Index stride = 0;            ///< From the start of one row to the next, in elements.
 
   AnyView() = default;
+  /// `height` rows of `width` elements, with no gaps between them.
   AnyView(const void* start, DType element, Index height, Index width)
       : data(start), type(element), rows(height), cols(width), stride(width) {}
+  /// The same memory, with T turned into a value.
   template <class T>
   AnyView(View<T> view)
       : data(view.data), type(dtype_of<std::remove_const_t<T>>), rows(view.rows), cols(view.cols), stride(view.stride) {
@@ -59,7 +66,9 @@ struct AnyView {
   View<const T> as() const {
     return {static_cast<const T*>(data), rows, cols, stride};
   }
+  /// The start of row `r`. No bounds are checked.
   const void* row(Index r) const { return static_cast<const std::byte*>(data) + r * stride * size_of(type); }
+  /// False for an absent view.
   explicit operator bool() const { return data != nullptr; }
 };
 

@@ -10,12 +10,14 @@
 
 namespace canon::inspect {
 
+/// How the loss falls from layer to layer.
 struct LogitScope {
   std::vector<double> gains{};     ///< Entry l is what layer l + 1 takes off the loss. A negative one is an overwrite.
   std::vector<double> envelope{};  ///< The least loss up to each layer. NaN from the first loss that is.
   double late_share = 0;           ///< The last third of the layers' share in the envelope's fall.
 };
 
+/// Takes the loss after each layer, such as Trace::cross_entropy.
 inline LogitScope logit_scope(std::span<const double> cross_entropy) {
   require(!cross_entropy.empty(), "logit_scope: there are no layers");
   LogitScope scope{.envelope = {cross_entropy[0]}};

@@ -60,6 +60,7 @@ inline std::map<std::string, MatrixRank> ranks_by_type(const Layout& layout,
   return ranks;
 }
 
+/// The same for weights on any device.
 template <class T, class Device>
 std::map<std::string, MatrixRank> ranks_by_type(const Parameters<T, Device>& weights) {
   return ranks_by_type(weights.layout(), [&](Param param) { return detail::host_values(weights, param); });

@@ -12,16 +12,17 @@ namespace canon::inspect {
 
 /// A memory's gate, over all streams at the positions that have a target.
 struct GateStatistics {
-  double mean = 0;
+  double mean = 0;   ///< Of the gate's values.
   double zeros = 0;  ///< The share that are exactly 0.
 };
 
 /// H_res of every sublayer, in order. Each list has a row-major `streams` × `streams` matrix for every token.
 struct StreamMaps {
-  Index streams = 0;
-  std::vector<std::vector<double>> sublayers{};
+  Index streams = 0;  ///< How many residual streams there are. Zero without hyper-connections.
+  std::vector<std::vector<double>> sublayers{};  ///< From the first sublayer to the last.
 };
 
+/// What happens inside a model, layer by layer, as it reads a batch.
 struct Trace {
   /// LogitScope: the loss if the final norm and the head came straight after each block. The last is the model's own.
   std::vector<double> cross_entropy{};

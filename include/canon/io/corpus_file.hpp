@@ -10,7 +10,7 @@
 
 namespace canon {
 
-/// Each byte a token; ids in decimal; or bare little-endian ids of 16, 32 or 64 bits.
+/// In Bytes, each byte is a token. Decimal has ids as text. U16, U32 and I64 have bare little-endian ids.
 enum class CorpusFormat : std::uint8_t { Bytes, Decimal, U16, U32, I64 };
 
 namespace detail {

@@ -82,6 +82,7 @@ inline tasks::Grammar parse_grammar(const Json& json, const std::string& source)
   return detail::with_prefix(file.prefix(), [&] { return tasks::Grammar(levels, sizes.back()); });
 }
 
+/// parse_grammar() on a JSON file, whose path then starts every error.
 inline tasks::Grammar read_grammar(const std::filesystem::path& path) {
   return parse_grammar(detail::read_json(path), path.string());
 }

@@ -17,6 +17,7 @@
 
 namespace canon {
 
+/// A JSON value, whose objects keep their keys sorted.
 using Json = nlohmann::json;
 
 namespace detail {

@@ -18,6 +18,7 @@ namespace canon {
 static_assert(std::endian::native == std::endian::little,
               "canon: files are read as they lie, which needs a little-endian machine");
 
+/// The size of each dimension, outermost first. Empty for a scalar.
 using TensorShape = std::vector<Index>;
 
 namespace detail {
@@ -54,12 +55,13 @@ inline Index element_count(const TensorShape& shape) {
 
 /// A tensor in a mapped file, which it keeps mapped. Its bytes need not be aligned.
 struct FileTensor {
-  std::string label;  ///< The file and the name, for messages.
-  std::string dtype;
-  TensorShape shape;
-  std::string_view bytes;
-  std::shared_ptr<const void> owner{};
+  std::string label;                    ///< The file and the name, for messages.
+  std::string dtype;                    ///< As the file spells it, such as "BF16" or "I64".
+  TensorShape shape;                    ///< It has been checked against the number of bytes.
+  std::string_view bytes;               ///< Little-endian and row-major, within the mapping.
+  std::shared_ptr<const void> owner{};  ///< Keeps the file mapped.
 
+  /// `dtype` as a value. Any but F32, F64, BF16 and F16 is refused.
   DType float_type() const {
     const auto* found = std::find(detail::float_dtypes.begin(), detail::float_dtypes.end(), dtype);
     require(found != detail::float_dtypes.end(), label, " has type ", dtype, ", but must be F32, F64, BF16 or F16");
@@ -74,6 +76,7 @@ struct FileTensor {
     return values;
   }
 
+  /// A copy of the values. Any type but I64 and I32 is refused.
   std::vector<std::int64_t> integers() const {
     require(dtype == "I64" || dtype == "I32", label, " has type ", dtype, ", but must be I64 or I32");
     return dtype == "I64" ? converted<std::int64_t, std::int64_t>() : converted<std::int64_t, std::int32_t>();
@@ -99,6 +102,7 @@ struct FileTensor {
 /// A mapped file whose header has been checked in full. Copies share the mapping.
 class Safetensors {
  public:
+  /// Maps the file and reads only its header. A damaged or truncated one is refused.
   explicit Safetensors(const std::filesystem::path& path)
       : source_(path.string()), file_(std::make_shared<detail::MappedFile>(path)) {
     const std::string_view bytes = file_->bytes();
@@ -125,7 +129,9 @@ class Safetensors {
     check_coverage(data);
   }
 
+  /// All of them, by name.
   const std::map<std::string, FileTensor>& tensors() const { return tensors_; }
+  /// A name that the file lacks is refused.
   const FileTensor& operator[](const std::string& name) const {
     require(tensors_.contains(name), source_, ": tensor ", detail::excerpt(name, 200), " is missing");
     return tensors_.at(name);
@@ -195,10 +201,10 @@ class Safetensors {
 
 /// A tensor to write. Its bytes are made only when its turn comes, so a model is never held twice.
 struct OutputTensor {
-  std::string name;
-  std::string dtype;
-  TensorShape shape;
-  std::function<std::string()> bytes;
+  std::string name;                    ///< No two in a file may share one.
+  std::string dtype;                   ///< As the format spells it, such as "BF16" or "I64".
+  TensorShape shape;                   ///< With at most 16 dimensions.
+  std::function<std::string()> bytes;  ///< Makes size_in_bytes() of data, little-endian and row-major.
 
   /// Rounds what `values` returns, a vector of numbers, to `type`.
   static OutputTensor floats(const std::string& name, DType type, TensorShape shape, auto values) {
@@ -216,6 +222,7 @@ struct OutputTensor {
     return {name, std::string(detail::float_dtypes[static_cast<std::size_t>(type)]), std::move(shape), convert};
   }
 
+  /// What the shape and the type call for.
   Index size_in_bytes() const { return detail::element_count(shape) * detail::dtype_bytes(dtype); }
 };
 

@@ -10,21 +10,24 @@
 
 namespace canon {
 
+/// All that a layer can reach during one call. It is the same for training, prompts and decoding.
 template <class T, class Device>
 struct Context {
-  const Parameters<T, Device>& weights;
-  Arena& arena;
-  Sequences sequences{};
-  detail::Slots<T>* slots = nullptr;  ///< Null when every sequence starts afresh.
-  Tape<T, Device>* tape = nullptr;    ///< Null when no backward pass follows.
-  const Token* tokens = nullptr;      ///< One for each row, in device memory. Null for a Stack.
-  double* auxiliary_loss = nullptr;   ///< In device memory; layers add to it. Null unless training.
-  double auxiliary_weight = 1;        ///< Multiplies what they add, and its gradient.
-  bool recompute = false;             ///< As in BackpropOptions.
+  const Parameters<T, Device>& weights;  ///< Their device runs the call.
+  Arena& arena;                          ///< The source of activations and scratch.
+  Sequences sequences{};                 ///< How the rows divide into sequences, and the slot of each.
+  detail::Slots<T>* slots = nullptr;     // Null when every sequence starts afresh.
+  Tape<T, Device>* tape = nullptr;       ///< Null when no backward pass follows.
+  const Token* tokens = nullptr;         ///< One for each row, in device memory. Null for a Stack.
+  double* auxiliary_loss = nullptr;      ///< In device memory; layers add to it. Null unless training.
+  double auxiliary_weight = 1;           ///< Multiplies what they add, and its gradient.
+  bool recompute = false;                ///< As in BackpropOptions.
   detail::Observer<T>* observer = nullptr;
 
+  /// True if a backward pass follows.
   bool training() const { return tape != nullptr; }
 
+  /// Runs an operation on the weights' device, with scratch from the arena.
   template <class Op>
   void run(const Op& op) const {
     weights.device().run(op, arena);
@@ -48,6 +51,7 @@ struct Context {
     if (training()) tape->record(step);
   }
 
+  /// A copy of a host list in device memory, which lasts until the arena is rewound.
   template <class U>
   const U* upload(std::span<const U> host) const {
     return detail::uploaded(weights.device(), arena, host);
@@ -55,6 +59,7 @@ struct Context {
 
   /// A state for all slots, or an absent view when every sequence starts afresh.
   View<T> state(State handle) const { return slots != nullptr ? slots->template view<T>(handle) : View<T>{}; }
+  /// The same for a handle from Scope::recurrent_state.
   View<Accum<T>> recurrent_state(State handle) const {
     return slots != nullptr ? slots->template view<Accum<T>>(handle) : View<Accum<T>>{};
   }

@@ -23,7 +23,7 @@ inline bool canon_only(const ParamEntry& entry) { return entry.canon; }
 template <Storage T, class Device = Cpu>
 class Gradients {
  public:
-  using Sum = Accum<T>;
+  using Sum = Accum<T>;  ///< The type of the values: float, or double if T is.
 
   /// Parameters that are frozen or that `trained` rejects get no memory, and their gradients are never computed.
   explicit Gradients(const Parameters<T, Device>& weights, const ParamFilter& trained = {})
@@ -47,7 +47,9 @@ class Gradients {
     device_.zero(View<Sum>{flat_.data, 1, size});
   }
 
+  /// A copy of the weights'.
   const Layout& layout() const { return layout_; }
+  /// Where the values lie.
   const Device& device() const { return device_; }
 
   /// Absent for an absent handle, or for a parameter that is not trained.
@@ -55,6 +57,7 @@ class Gradients {
     require(param.entry < std::ssize(views_), "the gradients have been moved from, or belong to another model");
     return param ? views_[param.entry] : View<Sum>{};
   }
+  /// One tensor's by name, shaped as its Role gives. Absent if it is not trained.
   View<Sum> operator[](const std::string& name) const {
     const auto [param, index] = layout_.find(name);
     const Slice& slice = layout_[param].slices[index];
@@ -64,6 +67,7 @@ class Gradients {
   /// Everything but the tables as one row, with zeros between the tensors.
   View<Sum> flat() const { return memory_ ? flat_ : View<Sum>{}; }
 
+  /// Clears all the values, and forgets which rows were touched.
   void zero() {
     device_.zero(flat());
     for (Table& table : tables_) {

@@ -5,10 +5,11 @@
 
 namespace canon {
 
+/// How a token mixer's channels divide into heads.
 struct Heads {
-  Index count = 0;
+  Index count = 0;     ///< Heads of queries.
   Index kv_count = 0;  ///< Heads of keys and values. Each serves count / kv_count neighbours.
-  Index size = 0;
+  Index size = 0;      ///< The channels of one head.
 };
 
 namespace detail {

@@ -23,6 +23,7 @@ class Linear {
     weight_ = scope.param(std::move(weights));
     if (bias) bias_ = scope.param(std::move(biases));
   }
+  /// One output of `outputs` channels. Left out, `init` is the recipe's.
   [[gnu::noinline]] Linear(const Scope& scope, const char* name, Index outputs, Index inputs, bool bias = false,
                            Init init = {})
       : Linear(scope, {{name, outputs, init}}, inputs, bias) {}
@@ -35,9 +36,12 @@ class Linear {
     return made;
   }
 
+  /// False if it was default-constructed, and so has no parameters.
   explicit operator bool() const { return static_cast<bool>(weight_); }
+  /// The matrix of all the outputs, [outputs, inputs].
   Param weight() const { return weight_; }
 
+  /// x·Wᵀ + bias, as a new tensor.
   auto operator()(auto& ctx, auto x) const { return linear(ctx, x, weight_, bias_); }
 
  private:
@@ -49,14 +53,19 @@ class Linear {
 class RmsNorm {
  public:
   RmsNorm() = default;
+  /// The gain is stored as `name.weight`. The scope gives eps, and says if the gain is zero-centred.
   [[gnu::noinline]] RmsNorm(const Scope& scope, const char* name, Index size, Index groups = 1)
       : gain_((scope / name).vector("weight", size, Init::constant(scope.zero_centered_norms ? 0 : 1))),
         norm_{.eps = scope.norm_eps, .groups = groups, .offset = scope.zero_centered_norms ? 1.0 : 0.0} {}
 
+  /// False if it was default-constructed, and so has no parameters.
   explicit operator bool() const { return static_cast<bool>(gain_); }
+  /// [1, size], shared by the groups.
   Param gain() const { return gain_; }
+  /// Its constants, for running it as an operation or in a fusion.
   const op::Norm& norm() const { return norm_; }
 
+  /// Returns the result, which is written to `into` if that is given.
   template <class T>
   Tensor<T> operator()(auto& ctx, Tensor<T> x, Tensor<T> into = {}) const {
     return rms_norm(ctx, x, gain_, norm_, into);

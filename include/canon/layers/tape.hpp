@@ -15,14 +15,15 @@ namespace canon {
 template <class T, class Device>
 class Tape {
  public:
-  using Step = std::function<void(Tape&)>;
+  using Step = std::function<void(Tape&)>;  ///< The backward pass of one operation.
 
   /// Where a kernel that is able to add should put a gradient, and whether it must add.
   struct Target {
-    View<T> view;
-    bool add;
+    View<T> view;  ///< Shaped like the tensor.
+    bool add;      ///< True if `view` holds values to add to, and false if it must be overwritten.
   };
 
+  /// Gradients and scratch come from `arena`, which must outlive the tape.
   Tape(const Device& device, Arena& arena) : device_(device), arena_(&arena) {}
 
   /// `values` must come from the arena, because their memory is reused once the backward pass has gone by them.
@@ -41,6 +42,7 @@ class Tape {
     nodes_[input.node].written.assign(memory.cols, false);
   }
 
+  /// Appends a step. Layers call Context::record, which does nothing outside training.
   void record(Step step) { steps_.push_back(std::move(step)); }
 
   /// Says that the latest step made `result`, and does not need its values again.
@@ -50,6 +52,7 @@ class Tape {
     return disowned_ == std::pair{tensor.node, std::ssize(steps_)} && tensor.cols() == nodes_[tensor.node].values.cols;
   }
 
+  /// Forgets all steps and tensors. It does not rewind the arena.
   void clear() {
     nodes_.clear();
     steps_.clear();
@@ -79,12 +82,15 @@ class Tape {
     clear();
   }
 
+  /// Runs an operation, with scratch from the tape's arena.
   template <class Op>
   void run(const Op& op) {
     device_.run(op, *arena_);
   }
 
+  /// Where the steps run.
   const Device& device() const { return device_; }
+  /// Those that the running backward() adds to. Call it only from a step.
   Gradients<T, Device>& gradients() const { return *gradients_; }
   /// Where to add a parameter's gradient. Absent if it is not trained.
   View<Accum<T>> gradient(Param param) const { return (*gradients_)[param]; }
@@ -113,6 +119,7 @@ class Tape {
   /// Memory that lasts until the current step ends.
   View<T> scratch(Index rows, Index cols) { return pending_.emplace_back(Tensor<T>{}, take(rows, cols)).second; }
 
+  /// Like overwrite(), for a kernel that can add. It saves a buffer and a sum.
   Target accumulate(const Tensor<T>& tensor) {
     return claim(tensor) ? Target{storage(tensor), false} : Target{gradient(tensor), true};
   }

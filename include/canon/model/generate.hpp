@@ -37,12 +37,13 @@ Token sample(std::span<const T> logits, double temperature, Random& random) {
   return static_cast<Token>(best - logits.begin());
 }
 
+/// How generate() chooses tokens, and when it stops.
 struct GenerateOptions {
-  Index max_tokens = 32;
+  Index max_tokens = 32;   ///< The most that are returned, not counting the prompt.
   double temperature = 0;  ///< Zero is greedy.
-  std::uint64_t seed = 0;
-  Token stop = -1;  ///< Ends the continuation, as its last token.
-  Index slot = 0;
+  std::uint64_t seed = 0;  ///< Of the draws, which start afresh in each call.
+  Token stop = -1;         ///< Ends the continuation, as its last token.
+  Index slot = 0;          ///< The session's slot to continue. It is not reset first.
 };
 
 /// Feeds `prompt` to a slot and returns what follows. The last token returned has not been fed, so it starts the

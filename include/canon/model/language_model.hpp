@@ -8,14 +8,15 @@
 
 namespace canon {
 
+/// The sizes of a LanguageModel, and the options of its blocks.
 template <class BlockOptions>
 struct ModelOptions {
-  Index vocab = 0;
-  Index width = 0;
-  Index layers = 1;
-  BlockOptions block{};
-  bool tied = false;  ///< The head is the embedding.
-  double norm_eps = 1e-5;
+  Index vocab = 0;         ///< The number of token ids. It must be set.
+  Index width = 0;         ///< The channels of a token's activations. It must be set.
+  Index layers = 1;        ///< The number of blocks.
+  BlockOptions block{};    ///< Those of the block's policies. For a Cycle, a tuple with an entry for each part.
+  bool tied = false;       ///< The head is the embedding.
+  double norm_eps = 1e-5;  ///< What every RMS norm adds to the mean square.
   /// Zero gives each family's published initial values. Anything else is a config's `initializer_range`: the
   /// deviation of the embedding and, except in the Mambas, of the matrices.
   double init_deviation = 0;
@@ -26,6 +27,7 @@ struct ModelOptions {
 
   bool operator==(const ModelOptions&) const = default;
 
+  /// These options for another type of block, with `other` in place of `block`.
   template <class Other>
   ModelOptions<Other> with_block(const Other& other) const {
     return {vocab,
@@ -101,13 +103,15 @@ class TokenEnds {
 
 }  // namespace detail
 
-/// The embedding and head start as the first block's family has them.
+/// Blocks between an embedding and a final norm and head. The embedding and head start as the first block's family has
+/// them.
 template <class S>
   requires(detail::expect_schedule<Schedule<S>>())
 class LanguageModel : public Stack<S> {
  public:
-  using Options = ModelOptions<typename detail::Blocks<S>::Options>;
+  using Options = ModelOptions<typename detail::Blocks<S>::Options>;  ///< What the constructor takes.
 
+  /// Checks the options and builds the layout. It takes no memory for weights.
   explicit LanguageModel(const Options& options)
       : Stack<S>(options, detail::TokenEnds::checked(options.vocab)), options_(options),
         ends_(this->root().following(detail::Blocks<S>::recipe(options.block)), options.vocab, options.tied,
@@ -115,6 +119,7 @@ class LanguageModel : public Stack<S> {
 
   /// As they were given.
   const Options& options() const { return options_; }
+  /// The number of token ids, and so of logits for each token.
   Index vocab() const { return ends_.vocab(); }
   const detail::TokenEnds& ends() const { return ends_; }
 

@@ -14,6 +14,7 @@ concept Model = std::derived_from<M, detail::ModelBase>;
 template <class T, class Device = Cpu>
 class ModelRef {
  public:
+  /// Implicit, so a model can be passed wherever a ModelRef is asked for.
   template <Model M>
   ModelRef(const M& model) : model_(model, "the model"), run_(&run<M>) {
     if constexpr (requires { model.ends(); }) ends_ = &ends_of<M>;
@@ -21,8 +22,11 @@ class ModelRef {
   template <Model M>
   ModelRef(const M&&) = delete;  // A temporary model would be gone before it is used.
 
+  /// The model's table of parameters and state.
   const Layout& layout() const { return model_->layout(); }
+  /// The channels of a token's activations.
   Index width() const { return model_->width(); }
+  /// True for a LanguageModel, and false for a Stack.
   bool takes_tokens() const { return ends_ != nullptr; }
 
   const detail::TokenEnds& ends() const {
@@ -30,7 +34,7 @@ class ModelRef {
     return ends_(*model_);
   }
 
-  /// Where the model now is, or null if it has been destroyed.
+  // Where the model now is, or null if it has been destroyed.
   const detail::ModelBase* address() const { return model_.get(); }
 
   /// Runs the blocks.

@@ -6,14 +6,16 @@
 
 namespace canon::presets {
 
+/// The attention-only model of Ndubuaku et al. (arXiv 2607.18363): gated residuals, and no MLP.
 using San = LanguageModel<Block<Attention<Rope>, NoChannelMixer, GatedResidual>>;
+/// The same with a SwiGLU in each block.
 using SanControl = LanguageModel<Block<Attention<Rope>, SwiGlu, GatedResidual>>;
 
 /// The defaults are those of the published attention-only model.
 struct SanSizes {
-  Index vocab = 16384;
-  Index width = 512;
-  Index layers = 20;
+  Index vocab = 16384;  ///< The number of token ids.
+  Index width = 512;    ///< The channels of the residual stream.
+  Index layers = 20;    ///< The number of blocks.
   Index heads = 0;      ///< Zero means heads of up to 64 channels. If they are even, two share their keys and values.
   Index mlp_ratio = 0;  ///< A SwiGLU's width over the model's. Zero leaves it out.
 };

@@ -104,6 +104,7 @@ class Blocks<Cycle<First, Rest...>> {
 
 }  // namespace detail
 
+/// Says which block each layer has: a Block, or a Repeat or Cycle of schedules. It starts again when it runs out.
 template <class S>
 concept Schedule = detail::is_schedule<S>;
 

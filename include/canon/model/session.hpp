@@ -11,26 +11,27 @@
 
 namespace canon {
 
+/// How many sequences a Session holds, how long they get, and where its memory comes from.
 struct SessionOptions {
   Index batch = 1;        ///< The number of slots. Each holds the state of one sequence.
   Index capacity = 2048;  ///< The most tokens in a sequence, if the model has attention without a shorter window.
   Index max_chunk = 256;  ///< The workspace fits batch × max_chunk tokens. A longer call runs in pieces.
-  /// Device memory to use in place of allocations, of the sizes that Session::memory_needed gives.
+  /// Device memory for the slots in place of an allocation, of the size that Session::memory_needed gives.
   std::span<std::byte> state{};
-  std::span<std::byte> workspace{};
+  std::span<std::byte> workspace{};  ///< The same for the activations of a call.
   /// Snapshots carry it, and only a session with the same takes them. It tells apart models whose tensors look alike.
   std::uint64_t model_id = 0;
 };
 
 /// Token ids that the host cannot check. One outside the vocabulary has an embedding of zeros.
 struct DeviceTokens {
-  std::span<const Token> ids;
+  std::span<const Token> ids;  ///< In device memory.
 };
 
 /// Bytes of device memory.
 struct SessionMemory {
-  Index weights = 0;  ///< If none are bound. Sessions can share them.
-  Index state = 0;
+  Index weights = 0;    ///< If none are bound. Sessions can share them.
+  Index state = 0;      ///< For all the slots.
   Index workspace = 0;  ///< It holds nothing between calls, so sessions that take turns can share it.
 };
 
@@ -47,7 +48,7 @@ struct OptionalStatus {
 
 /// Prompts, continuations and single tokens are all one call, and any way of cutting a sequence gives the same result
 /// to rounding. A call allocates nothing. One that is refused leaves all state as it was, and reports to `status` if
-/// there is one. The base class resets, copies, reorders, saves and restores slots.
+/// there is one. It also resets, copies, reorders, saves and restores slots.
 ///
 /// The model and weights must outlive the session, but all three may move. Sessions on different threads may share
 /// them.
@@ -56,9 +57,11 @@ class Session : public detail::SlotKeeper<T, Device> {
   using Base = detail::SlotKeeper<T, Device>;
 
  public:
+  /// What any model converts to. It takes no part in deducing T and Device.
   using Ref = std::type_identity_t<ModelRef<T, Device>>;
   using Base::batch, Base::device, Base::position, Base::room, Base::snapshot_bytes_at, Base::synchronize;
 
+  /// Takes all the memory that it will need. Every slot starts afresh.
   Session(Ref model, const Parameters<T, Device>& weights, const SessionOptions& options = {})
       : Session(model, weights, options, fitting(measure(model, weights, options), weights, options)) {}
   Session(Ref, const Parameters<T, Device>&&, const SessionOptions& = {}) = delete;
@@ -85,6 +88,7 @@ class Session : public detail::SlotKeeper<T, Device> {
   void forward(DeviceTokens tokens, View<T> logits, detail::OptionalStatus status = nullptr) {
     forward(tokens, logits, even_batch(std::ssize(tokens.ids), status), status);
   }
+  /// A ragged batch of tokens in device memory.
   void forward(DeviceTokens tokens, View<T> logits, const Sequences& sequences, Status* status = nullptr) {
     run_tokens(tokens.ids, false, logits, sequences, status);
   }
@@ -94,6 +98,7 @@ class Session : public detail::SlotKeeper<T, Device> {
     forward(x, y, even_batch(x.rows, status), status);
   }
 
+  /// The same for a ragged batch.
   void forward(View<const T> x, View<T> y, const Sequences& sequences, Status* status = nullptr) {
     const Checks arguments = checks_for_running(status);
     if (!arguments.passed()) return;
@@ -119,6 +124,7 @@ class Session : public detail::SlotKeeper<T, Device> {
   void forward(std::span<const Token>, List&&,  // Give the logits as view_of(std::span(list), vocab).
                const Third& = {}, Status* = nullptr) = delete;
 
+  /// The number of logits for each token. A Stack has none, and is refused.
   Index vocab() const { return model_.ends().vocab(); }
 
  private:

@@ -17,16 +17,19 @@ namespace canon::detail {
 template <class T, class Device>
 class SlotKeeper {
  public:
+  /// The number of slots.
   Index batch() const { return std::ssize(positions_); }
+  /// Where the state lies, and where calls run.
   const Device& device() const { return device_; }
 
-  /// Starts one slot afresh, or all of them.
+  /// Starts one slot afresh.
   void reset(Index slot, Status* status = nullptr) {
     if (!has_slot(checks(status), slot)) return;
     watch_for_capture();
     slots_.reset(device_, slot);
     positions_[slot] = 0;
   }
+  /// Starts all the slots afresh.
   void reset() {
     for (Index slot = 0; slot < batch(); ++slot) reset(slot);
   }
@@ -117,11 +120,12 @@ class SlotKeeper {
     reset();
   }
 
-  /// The tokens that a slot has seen, and how many more it has room for.
+  /// The tokens that a slot has seen.
   Index position(Index slot = 0) const {
     has_slot(checks(nullptr), slot);
     return positions_[slot];
   }
+  /// How many more tokens a slot can take.
   Index room(Index slot = 0) const { return slots_.limit() - position(slot); }
 
   /// The size of the snapshot of a slot that has seen so many tokens. Only caches make it grow.

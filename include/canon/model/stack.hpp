@@ -10,15 +10,16 @@
 
 namespace canon {
 
+/// The sizes of a Stack, and the options of its blocks.
 template <class BlockOptions>
 struct StackOptions {
-  Index width = 0;
-  Index layers = 1;
-  BlockOptions block{};
-  double norm_eps = 1e-5;
-  double init_deviation = 0;  ///< This and the next two are as in ModelOptions.
-  bool zero_centered_norms = false;
-  bool scale_output_init = false;
+  Index width = 0;            ///< The channels of a token's activations. It must be set.
+  Index layers = 1;           ///< The number of blocks.
+  BlockOptions block{};       ///< Those of the block's policies. For a Cycle, a tuple with an entry for each part.
+  double norm_eps = 1e-5;     ///< What every RMS norm adds to the mean square.
+  double init_deviation = 0;  ///< As in ModelOptions. Zero gives each family's published initial values.
+  bool zero_centered_norms = false;  ///< Every norm's gain is 1 + its weight.
+  bool scale_output_init = false;    ///< The matrix that ends each branch starts √(2 · layers) times smaller.
 };
 
 namespace detail {
@@ -26,8 +27,11 @@ namespace detail {
 /// What every model has, whatever its blocks. A model holds no weights and never changes.
 class ModelBase : public links::Linkable {
  public:
+  /// The table of its parameters and state, from which Parameters are made.
   const Layout& layout() const { return layout_; }
+  /// The channels of a token's activations.
   Index width() const { return options_.width; }
+  /// The number of blocks.
   Index layers() const { return options_.layers; }
 
  protected:
@@ -86,14 +90,16 @@ class ModelBase : public links::Linkable {
 
 }  // namespace detail
 
+/// Blocks on the caller's activations, with no embedding, final norm or head. It holds no weights and never changes.
 /// `Stack<B>` with its default of one layer is a block that works alone.
 template <class S>
   requires(detail::expect_schedule<Schedule<S>>())
 class Stack : public detail::ModelBase {
  public:
-  using Options = StackOptions<typename detail::Blocks<S>::Options>;
-  using BlockSchedule = S;
+  using Options = StackOptions<typename detail::Blocks<S>::Options>;  ///< What the constructor takes.
+  using BlockSchedule = S;                                            ///< The Schedule that it was given.
 
+  /// Checks the options and builds the layout. It takes no memory for weights.
   explicit Stack(const Options& options) : Stack(options, 0) {}
 
   /// Calls f with the block of a layer.

@@ -6,8 +6,10 @@
 
 namespace canon {
 
-/// Gelu is the exact form, with erf, and GeluTanh is x/2 · (1 + tanh(√(2/π) · (x + 0.044715 x³))). SquaredRelu is
-/// max(x, 0)².
+/// A function of each element x:
+/// - Silu is x · σ(x), and Sigmoid is σ(x) = 1 / (1 + exp(-x)).
+/// - Gelu is the exact form, with erf, and GeluTanh is x/2 · (1 + tanh(√(2/π) · (x + 0.044715 x³))).
+/// - Relu is max(x, 0), and SquaredRelu is its square.
 enum class Activation : std::uint8_t { Silu, Gelu, SquaredRelu, Sigmoid, Relu, GeluTanh };
 
 namespace detail {
@@ -22,13 +24,15 @@ inline constexpr double gelu_tanh_reach = 10;
 
 namespace op {
 
+/// y = f(x) ⊙ value, element by element, or f(x) alone.
 template <class T>
 struct ActivationForward {
-  View<const T> x{};
-  View<const T> value{};  ///< Optional.
-  View<T> y{};
-  Activation function = Activation::Silu;
+  View<const T> x{};                       ///< [tokens, channels]
+  View<const T> value{};                   ///< Shaped like x; optional.
+  View<T> y{};                             ///< Shaped like x.
+  Activation function = Activation::Silu;  ///< The f of the formula.
 
+  /// Refuses shapes that do not fit. Running it does this too.
   void check() const {
     const detail::Arguments arguments("ActivationForward");
     arguments.valid("x", x);
@@ -37,15 +41,17 @@ struct ActivationForward {
   }
 };
 
+/// The gradients of ActivationForward. All the views have one shape.
 template <class T>
 struct ActivationBackward {
-  View<const T> x{};
-  View<const T> value{};
-  View<const T> dy{};
-  View<T> dx{};      ///< Overwritten.
-  View<T> dvalue{};  ///< Overwritten. Given exactly when `value` is.
-  Activation function = Activation::Silu;
+  View<const T> x{};                       ///< As in the forward call.
+  View<const T> value{};                   ///< As in the forward call.
+  View<const T> dy{};                      ///< The gradient of its y.
+  View<T> dx{};                            ///< Overwritten.
+  View<T> dvalue{};                        ///< Overwritten. Given exactly when `value` is.
+  Activation function = Activation::Silu;  ///< As in the forward call.
 
+  /// Refuses shapes that do not fit. Running it does this too.
   void check() const {
     const detail::Arguments arguments("ActivationBackward");
     arguments.valid("x", x);

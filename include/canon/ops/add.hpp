@@ -8,10 +8,11 @@ namespace canon::op {
 /// y = a + b, or a copy of a if b is left out. `y` may be either input.
 template <class T>
 struct Add {
-  View<const T> a{};
-  View<const T> b{};
-  View<T> y{};
+  View<const T> a{};  ///< Of any shape.
+  View<const T> b{};  ///< Shaped like a; optional.
+  View<T> y{};        ///< Shaped like a.
 
+  /// Refuses shapes that do not fit. Running it does this too.
   void check() const {
     const detail::Arguments arguments("Add");
     arguments.valid("a", a);

@@ -15,10 +15,12 @@ struct DistanceRule {
   bool alibi = false;      ///< Head h of H subtracts the distance times 2^(-8(h + 1)/H).
   Index masked_heads = 0;  ///< Head h below this sees only h + 1 keys.
 
+  /// The most keys that a query of this head sees. With no limit, it is a huge number.
   constexpr Index span(Index head) const {
     const Index keys = window > 0 ? window : std::numeric_limits<Index>::max() / 2;
     return head < masked_heads ? std::min(keys, head + 1) : keys;
   }
+  /// What a head subtracts from a score for each token of distance.
   double slope(Index head, Index heads) const {
     return alibi ? std::exp2(-8 * static_cast<double>(head + 1) / static_cast<double>(heads)) : 0;
   }
@@ -27,14 +29,16 @@ struct DistanceRule {
 /// Query head h reads key and value head h / (heads / kv_heads). Scores are divided by √head_dim.
 template <class T>
 struct AttentionInputs {
-  View<const T> q{};  ///< [tokens, heads × head_dim]
-  View<const T> k{};  ///< [tokens, kv_heads × head_dim]
-  View<const T> v{};  ///< [tokens, kv_heads × head_dim]
-  Index head_dim = 0;
-  DistanceRule rule{};
-  Sequences sequences{};
+  View<const T> q{};      ///< [tokens, heads × head_dim]
+  View<const T> k{};      ///< [tokens, kv_heads × head_dim]
+  View<const T> v{};      ///< [tokens, kv_heads × head_dim]
+  Index head_dim = 0;     ///< The channels of one head, alike in q, k and v.
+  DistanceRule rule{};    ///< By default, a query sees its own key and all earlier ones alike.
+  Sequences sequences{};  ///< No query sees a key of another sequence.
 
+  /// Those of the queries.
   constexpr Index heads() const { return q.cols / head_dim; }
+  /// Those of the keys and values. Their number divides heads().
   constexpr Index kv_heads() const { return k.cols / head_dim; }
 
   void check(const detail::Arguments& arguments) const {
@@ -47,18 +51,20 @@ struct AttentionInputs {
   }
 };
 
+/// Causal attention: y = softmax(q·kᵀ / √head_dim) · v for each head. Its memory is linear in the length.
 template <class T>
 struct AttentionForward {
-  AttentionInputs<T> in{};
+  AttentionInputs<T> in{};       ///< The queries, keys and values of the new tokens.
   View<T> y{};                   ///< Shaped like q.
   View<Accum<T>> log_sum_exp{};  ///< [tokens, heads], for the backward pass; optional.
   /// Optional, with `positions`: [slots × kv_heads × capacity, head_dim]. Earlier tokens are read from these, and the
   /// new ones are then stored, token p at row p mod capacity. The capacity must cover the window, or else the whole
   /// sequence; the caller, who knows the positions, sees to that.
   View<T> key_cache{};
-  View<T> value_cache{};
+  View<T> value_cache{};          ///< Shaped and used like `key_cache`.
   View<const Index> positions{};  ///< [slots, 1]: the tokens that came before.
 
+  /// The tokens that a slot's cache holds. Only for a call with caches.
   constexpr Index capacity() const { return key_cache.rows / (positions.rows * in.kv_heads()); }
 
   /// One head's rows of either cache. Absent if the sequence has none.
@@ -67,6 +73,7 @@ struct AttentionForward {
     return cache.row_range((sequence.slot * in.kv_heads() + kv_head) * capacity(), capacity());
   }
 
+  /// Refuses shapes that do not fit, and outputs that overlap inputs. Running it does this too.
   void check() const {
     const detail::Arguments arguments("AttentionForward");
     in.check(arguments);
@@ -86,14 +93,15 @@ struct AttentionForward {
 /// For a forward call that had no cache. The gradients are overwritten.
 template <class T>
 struct AttentionBackward {
-  AttentionInputs<T> in{};
-  View<const T> y{};
-  View<const Accum<T>> log_sum_exp{};
-  View<const T> dy{};
-  View<T> dq{};
-  View<T> dk{};
-  View<T> dv{};
+  AttentionInputs<T> in{};             ///< As in the forward call.
+  View<const T> y{};                   ///< What the forward call wrote.
+  View<const Accum<T>> log_sum_exp{};  ///< What the forward call wrote. It is required here.
+  View<const T> dy{};                  ///< Shaped like q.
+  View<T> dq{};                        ///< Shaped like q.
+  View<T> dk{};                        ///< Shaped like k.
+  View<T> dv{};                        ///< Shaped like v.
 
+  /// Refuses shapes that do not fit, and outputs that overlap inputs. Running it does this too.
   void check() const {
     const detail::Arguments arguments("AttentionBackward");
     in.check(arguments);

@@ -7,7 +7,8 @@
 
 namespace canon::op {
 
-/// No output may overlap another argument.
+/// A causal convolution over time, separate for each channel: u[t] = bias + Σ_j taps[j] ⊙ x[t - (K - 1) + j], and y is
+/// u unless `silu` or `residual` is set. No output may overlap another argument.
 template <class T>
 struct CanonForward {
   View<const T> x{};     ///< [tokens, C]
@@ -15,10 +16,10 @@ struct CanonForward {
   View<T> y{};           ///< [tokens, C]
   /// [slots × (K - 1), C]: each slot's latest inputs, oldest first. Read, then updated. Left out, it is zeros.
   View<T> history{};
-  View<const T> bias{};  ///< [1, C], optional.
-  bool residual = true;
-  bool silu = false;
-  Sequences sequences{};
+  View<const T> bias{};   ///< [1, C], optional.
+  bool residual = true;   ///< Adds x to the result, after any SiLU.
+  bool silu = false;      ///< Puts u through SiLU.
+  Sequences sequences{};  ///< No tap reaches into another sequence.
 
   /// Running it does this too. Given a Status, this reports what running it would raise.
   template <detail::ErrorSink Sink = std::nullptr_t>
@@ -39,21 +40,22 @@ struct CanonForward {
 /// Takes the arguments of the forward call, with `history` as it was before that call.
 template <class T>
 struct CanonBackward {
-  View<const T> x{};
-  View<const T> taps{};
-  View<const T> dy{};
-  View<T> dx{};            ///< Overwritten.
-  View<Accum<T>> dtaps{};  ///< Added to; optional.
-  View<const T> history{};
-  View<const T> bias{};
-  bool residual = true;
-  bool silu = false;
-  Sequences sequences{};
-  View<Accum<T>> dbias{};  ///< Added to; optional.
+  View<const T> x{};        ///< [tokens, C]
+  View<const T> taps{};     ///< [K, C], oldest first.
+  View<const T> dy{};       ///< [tokens, C]
+  View<T> dx{};             ///< Overwritten.
+  View<Accum<T>> dtaps{};   ///< Added to; optional.
+  View<const T> history{};  ///< [slots × (K - 1), C]. Left out, it is zeros.
+  View<const T> bias{};     ///< [1, C], optional.
+  bool residual = true;     ///< As in the forward call.
+  bool silu = false;        ///< As in the forward call.
+  Sequences sequences{};    ///< As in the forward call.
+  View<Accum<T>> dbias{};   ///< Added to; optional.
   /// Optional, shaped like `history`. On entry it is the gradient of the history that the forward call left, and on
   /// return that of the history it found. So start with zeros, and pass it through the pieces from last to first.
   View<T> dhistory{};
 
+  /// Running it does this too. Given a Status, this reports what running it would raise.
   template <detail::ErrorSink Sink = std::nullptr_t>
   void check(Sink status = nullptr) const {
     const detail::Checks arguments("CanonBackward", status);

@@ -15,22 +15,25 @@ namespace canon::op {
 template <class T>
 struct NormCanonForward {
   using IsFusion = void;
-  NormForward<T> norm;
-  CanonForward<T> canon;
+  NormForward<T> norm;    ///< Its y is scratch, which a back end may leave unwritten.
+  CanonForward<T> canon;  ///< Its y is the result.
 
+  /// Passes `run` the operations that it stands for, in order.
   void unfused(const auto& run) const {
     run(norm);
     run(canon);
   }
 };
 
+/// The gradients of NormCanonForward. `again.y` is `canon.x`, and `canon.dx` is `norm.dy`. Both are scratch.
 template <class T>
 struct NormCanonBackward {
   using IsFusion = void;
-  NormForward<T> again;
-  CanonBackward<T> canon;
-  NormBackward<T> norm;
+  NormForward<T> again;    ///< The forward call's norm, which makes Canon's input again.
+  CanonBackward<T> canon;  ///< Gives the gradients of the taps and the bias.
+  NormBackward<T> norm;    ///< Gives the gradients of the input and the gain.
 
+  /// Passes `run` the operations that it stands for, in order.
   void unfused(const auto& run) const {
     run(again);
     run(canon);
@@ -40,17 +43,20 @@ struct NormCanonBackward {
 
 /// The rotation of queries, keys and values that lie side by side.
 struct QkRotation {
-  Rotation query{};
-  Index first_key_head = 0;
-  Index key_heads = 0;  ///< How many are rotated.
+  Rotation query{};  ///< Of the queries, which start at column 0. The keys differ only in their number of heads.
+  Index first_key_head = 0;  ///< Where the keys start, in heads from column 0.
+  Index key_heads = 0;       ///< How many are rotated.
 
+  /// Where the keys start, in channels.
   Index first_key_column() const { return first_key_head * query.head_dim; }
+  /// The rotation of the keys, for a view that starts at that column.
   Rotation key() const {
     Rotation rotation = query;
     rotation.heads = key_heads;
     return rotation;
   }
 
+  /// Passes `run` an op::Rotate for the queries of `x`, and then one for its keys.
   template <class T>
   void apply(const auto& run, View<T> x, const Sequences& sequences, View<const Index> positions, bool inverse) const {
     run(Rotate<T>{x, query, sequences, positions, inverse});
@@ -62,23 +68,26 @@ struct QkRotation {
 template <class T>
 struct CanonRotateForward {
   using IsFusion = void;
-  CanonForward<T> canon;
-  QkRotation rotation;
-  View<const Index> positions{};
+  CanonForward<T> canon;          ///< Its y holds queries, keys and values side by side, and is the result.
+  QkRotation rotation;            ///< Applied in place.
+  View<const Index> positions{};  ///< As in op::Rotate.
 
+  /// Passes `run` the operations that it stands for, in order.
   void unfused(const auto& run) const {
     run(canon);
     rotation.apply(run, canon.y, canon.sequences, positions, false);
   }
 };
 
+/// The gradients of CanonRotateForward, for sequences that started at position 0.
 template <class T>
 struct CanonRotateBackward {
   using IsFusion = void;
-  View<T> dy;  ///< The same as `canon.dy`. It may be overwritten.
-  QkRotation rotation;
-  CanonBackward<T> canon;
+  View<T> dy;              ///< The same as `canon.dy`. It may be overwritten.
+  QkRotation rotation;     ///< As in the forward call. It is undone on `dy`.
+  CanonBackward<T> canon;  ///< Gives all the gradients.
 
+  /// Passes `run` the operations that it stands for, in order.
   void unfused(const auto& run) const {
     rotation.apply(run, dy, canon.sequences, {}, true);
     run(canon);
@@ -89,23 +98,25 @@ struct CanonRotateBackward {
 template <class T>
 struct CanonGateForward {
   using IsFusion = void;
-  CanonForward<T> canon;
-  ActivationForward<T> gate;
+  CanonForward<T> canon;      ///< Its y is scratch, which a back end may leave unwritten.
+  ActivationForward<T> gate;  ///< Its y is the result, half as wide as Canon's.
 
+  /// Passes `run` the operations that it stands for, in order.
   void unfused(const auto& run) const {
     run(canon);
     run(gate);
   }
 };
 
-/// The two halves of `canon.dy` are `gate.dx` and `gate.dvalue`. `again` has no history.
+/// The gradients of CanonGateForward. The two halves of `canon.dy` are `gate.dx` and `gate.dvalue`.
 template <class T>
 struct CanonGateBackward {
   using IsFusion = void;
-  CanonForward<T> again;
-  ActivationBackward<T> gate;
-  CanonBackward<T> canon;
+  CanonForward<T> again;       ///< The forward call's Canon, with no history. It makes the gate's inputs again.
+  ActivationBackward<T> gate;  ///< Takes the gradient of the result.
+  CanonBackward<T> canon;      ///< Gives the gradients of the input, the taps and the bias.
 
+  /// Passes `run` the operations that it stands for, in order.
   void unfused(const auto& run) const {
     run(again);
     run(gate);

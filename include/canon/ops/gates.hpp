@@ -8,10 +8,10 @@ namespace canon::op {
 
 /// y = outer · clamp(softplus(inner · x + bias), low, high)
 struct Softplus {
-  double inner = 1;
-  double outer = 1;
-  double low = 0;
-  double high = detail::unlimited;
+  double inner = 1;                 ///< Multiplies x, but not the bias.
+  double outer = 1;                 ///< Multiplies the result, after the clamp.
+  double low = 0;                   ///< The least that the softplus counts as.
+  double high = detail::unlimited;  ///< The most. By default there is no limit.
 };
 
 }  // namespace canon::op

@@ -8,16 +8,18 @@ namespace canon::op {
 
 /// W, as slices that follow each other by rows.
 struct Weight {
-  std::span<const AnyView> slices{};
+  std::span<const AnyView> slices{};  ///< Each is [some outputs, inputs], of any type. The list is in host memory.
   /// With experts, the slices divide equally into this many matrices, and `groups` (device memory, one entry more)
   /// gives the first row of x for each. Rows after the last group give zeros.
   Index experts = 1;
-  const Index* groups = nullptr;
+  const Index* groups = nullptr;  ///< Null for one matrix. See `experts`.
 
+  /// The slices of one expert's matrix.
   std::span<const AnyView> of_expert(Index expert) const {
     const std::size_t each = slices.size() / experts;
     return slices.subspan(expert * each, each);
   }
+  /// The rows of one matrix, which are the columns of y.
   Index outputs() const {
     Index rows = 0;
     for (const AnyView& slice : of_expert(0)) rows += slice.rows;
@@ -50,13 +52,15 @@ struct Weight {
   }
 };
 
+/// y = x·Wᵀ + bias. `y` may not overlap `x`.
 template <class T>
 struct LinearForward {
-  View<const T> x{};  ///< [tokens, inputs]
-  Weight weight{};
+  View<const T> x{};     ///< [tokens, inputs]
+  Weight weight{};       ///< W, which is [outputs, inputs].
   View<T> y{};           ///< [tokens, outputs]
   View<const T> bias{};  ///< [1, outputs], optional.
 
+  /// Refuses shapes that do not fit, and outputs that overlap inputs. Running it does this too.
   void check() const {
     const detail::Arguments arguments("LinearForward");
     arguments.valid("x", x);
@@ -67,16 +71,18 @@ struct LinearForward {
   }
 };
 
+/// The gradients of LinearForward. `dx` may overlap neither `x` nor `dy`.
 template <class T>
 struct LinearBackward {
-  View<const T> x{};
-  Weight weight{};
-  View<const T> dy{};
+  View<const T> x{};         ///< As in the forward call.
+  Weight weight{};           ///< As in the forward call.
+  View<const T> dy{};        ///< [tokens, outputs]
   View<T> dx{};              ///< Overwritten, unless `add_to_dx`; optional.
   View<Accum<T>> dweight{};  ///< [experts × outputs, inputs]. Added to; optional.
   View<Accum<T>> dbias{};    ///< Added to; optional.
-  bool add_to_dx = false;
+  bool add_to_dx = false;    ///< For an input that already has a gradient from elsewhere.
 
+  /// Refuses shapes that do not fit, and outputs that overlap inputs. Running it does this too.
   void check() const {
     const detail::Arguments arguments("LinearBackward");
     arguments.valid("x", x);

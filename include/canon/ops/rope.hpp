@@ -17,13 +17,13 @@ enum class RopePairs : std::uint8_t {
 
 /// Slows the rotation down for longer contexts.
 struct RopeScaling {
-  double factor = 1;
+  double factor = 1;  ///< How many times slower a scaled pair turns.
   /// Zero divides every frequency by `factor`. Otherwise this is Llama 3's rule: pairs that turn more than
   /// `high_frequency` times in this many tokens keep their speed, those under `low_frequency` are divided, and the
   /// ones between are blended.
   Index original_context = 0;
-  double low_frequency = 1;
-  double high_frequency = 4;
+  double low_frequency = 1;   ///< In turns over `original_context`. A slower pair is scaled in full.
+  double high_frequency = 4;  ///< In turns over `original_context`. A faster pair is not scaled.
 
   bool operator==(const RopeScaling&) const = default;
 };
@@ -32,12 +32,12 @@ namespace op {
 
 /// Rotates the first `channels` of each of the first `heads` heads.
 struct Rotation {
-  Index heads = 0;
-  Index head_dim = 0;
-  Index channels = 0;
-  double theta = 10000;
-  RopePairs pairs = RopePairs::Halves;
-  RopeScaling scaling{};
+  Index heads = 0;                      ///< Any further heads stay as they are.
+  Index head_dim = 0;                   ///< The channels from the start of one head to the next.
+  Index channels = 0;                   ///< Even, and at most `head_dim`.
+  double theta = 10000;                 ///< Before scaling, pair i turns theta^(-2i / channels) radians per token.
+  RopePairs pairs = RopePairs::Halves;  ///< Which channels turn together.
+  RopeScaling scaling{};                ///< By default, none.
 
   /// Radians per token.
   double frequency(Index pair) const {
@@ -53,12 +53,13 @@ struct Rotation {
 /// In place. The backward pass is the same operation on the gradient, with `inverse`.
 template <class T>
 struct Rotate {
-  View<T> x{};
-  Rotation rotation{};
-  Sequences sequences{};
+  View<T> x{};                    ///< [tokens, at least heads × head_dim]
+  Rotation rotation{};            ///< Which channels turn, and how fast.
+  Sequences sequences{};          ///< Each counts its positions on from its slot's.
   View<const Index> positions{};  ///< [slots, 1]: the tokens that came before. Left out, none did.
-  bool inverse = false;
+  bool inverse = false;           ///< Turns the other way.
 
+  /// Refuses shapes that do not fit. Running it does this too.
   void check() const {
     const detail::Arguments arguments("Rotate");
     arguments.valid("x", x);

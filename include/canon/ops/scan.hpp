@@ -16,17 +16,24 @@ inline constexpr Index checkpoint_interval = 256;
 /// The first checkpoint of sequence `i`, which starts at `first_row`. With i = count and first_row = rows, the total.
 constexpr Index first_checkpoint(Index i, Index first_row) { return i + first_row / checkpoint_interval; }
 
-/// The two give the same result, to rounding.
+/// Chunked works by matrix products and Recurrent token by token, with the same result to rounding. Fastest leaves the
+/// choice to the back end.
 enum class ScanMethod : std::uint8_t { Fastest, Chunked, Recurrent };
 
+/// The recurrence of GLA, Gated DeltaNet and Mamba-2. Each head has a state S, and takes these steps for token t:
+/// ```
+/// S' = diag(exp g_t) S        u_t = β_t (v_t - (delta_rule ? S'ᵀ k_t : 0))
+/// S  = S' + k_t u_tᵀ          y_t = scale · Sᵀ q_t
+/// ```
 struct ScanForm {
-  Index heads = 0;
-  Index key_dim = 0;
-  Index value_dim = 0;
+  Index heads = 0;                 ///< How many states a sequence has.
+  Index key_dim = 0;               ///< The rows of S, and a head's channels of q and k.
+  Index value_dim = 0;             ///< The columns of S, and a head's channels of v and y.
   bool decay_per_channel = false;  ///< g has key_dim values for a head, not one.
   bool delta_rule = false;         ///< Needs one decay per head.
-  double scale = 1;
+  double scale = 1;                ///< Multiplies y.
 
+  /// The values of g for one head and token.
   constexpr Index decay_dim() const { return decay_per_channel ? key_dim : 1; }
   /// Rows of value_dim in one slot's state, or in one checkpoint.
   constexpr Index state_rows() const { return heads * key_dim; }
@@ -36,9 +43,9 @@ struct ScanForm {
 /// serves a run of neighbours.
 template <class T>
 struct ScanTensors {
-  View<T> q{};
-  View<T> k{};
-  View<T> v{};
+  View<T> q{};     ///< [tokens, heads × key_dim]
+  View<T> k{};     ///< [tokens, heads × key_dim]
+  View<T> v{};     ///< [tokens, heads × value_dim]
   View<T> g{};     ///< Log-decays, never positive.
   View<T> beta{};  ///< [tokens, heads]. Left out, it is 1.
 };
@@ -97,16 +104,18 @@ void check_scan(const Arguments& arguments, const op::ScanTensors<const T>& in, 
 
 namespace canon::op {
 
+/// Runs the recurrence of ScanForm. No output may overlap another argument.
 template <class T>
 struct ScanForward {
-  ScanTensors<const T> in{};
-  ScanForm form{};
-  View<T> y{};  ///< [tokens, heads × value_dim]
-  Sequences sequences{};
+  ScanTensors<const T> in{};     ///< A row for each token.
+  ScanForm form{};               ///< The sizes, and which recurrence it is.
+  View<T> y{};                   ///< [tokens, heads × value_dim]
+  Sequences sequences{};         ///< Each continues the state of its slot.
   View<Accum<T>> state{};        ///< [slots × state_rows, value_dim]. Read, then updated. Left out, it is zeros.
   View<Accum<T>> checkpoints{};  ///< [checkpoints × state_rows, value_dim], for the backward pass; optional.
-  ScanMethod method = ScanMethod::Fastest;
+  ScanMethod method = ScanMethod::Fastest;  ///< Changes only the speed and the rounding.
 
+  /// Refuses shapes that do not fit, and outputs that overlap inputs. Running it does this too.
   void check() const {
     const detail::Arguments arguments("ScanForward");
     detail::check_scan(arguments, in, form, sequences);
@@ -120,15 +129,17 @@ struct ScanForward {
   }
 };
 
+/// The gradients of ScanForward with respect to its inputs. There is none for the state.
 template <class T>
 struct ScanBackward {
-  ScanTensors<const T> in{};
-  ScanForm form{};
-  View<const T> dy{};
-  Sequences sequences{};
-  View<const Accum<T>> checkpoints{};
-  ScanTensors<T> gradients{};  ///< Overwritten.
+  ScanTensors<const T> in{};           ///< As in the forward call.
+  ScanForm form{};                     ///< As in the forward call.
+  View<const T> dy{};                  ///< [tokens, heads × value_dim]
+  Sequences sequences{};               ///< As in the forward call.
+  View<const Accum<T>> checkpoints{};  ///< What the forward call wrote. They are required here.
+  ScanTensors<T> gradients{};          ///< Overwritten.
 
+  /// Refuses shapes that do not fit, and outputs that overlap inputs. Running it does this too.
   void check() const {
     const detail::Arguments arguments("ScanBackward");
     detail::check_scan(arguments, in, form, sequences);

@@ -7,8 +7,9 @@
 
 namespace canon::tasks {
 
+/// The graphs of Brevo.
 struct BrevoOptions {
-  Index vertices = 70;        ///< N
+  Index vertices = 70;        ///< N: the size of a graph outside training, and the largest in it.
   bool multi = false;         ///< Brevo2, whose names have 2 to 4 tokens. Those of Brevo1 have one.
   bool random_query = false;  ///< The query is any vertex of the last quarter, and not always the last.
 };
@@ -19,7 +20,7 @@ class Brevo : public Task {
   /// What a prompt asks.
   struct Question {
     std::map<Word, std::vector<Word>> parents{};  ///< Has every vertex.
-    Word query{};
+    Word query{};                                 ///< The vertex whose ancestry is asked for.
 
     /// The query and all that it depends on, each with its least distance from the query.
     std::map<Word, Index> ancestry() const {
@@ -56,6 +57,7 @@ class Brevo : public Task {
     }
   };
 
+  /// Refuses more vertices than there are names.
   explicit Brevo(const BrevoOptions& options = {})
       : options_(options), names_(options.multi ? Words{4, 2, 4} : Words{options.vertices, 1, 1}) {
     detail::expect_range("brevo", "N", options.vertices, 3, 1 << 12);
@@ -63,9 +65,12 @@ class Brevo : public Task {
             ", but with multi there are only ", names_.how_many(), " words");
   }
 
-  static constexpr Index bos = 0;
+  static constexpr Index bos = 0;  ///< The token that starts an instance.
+  /// The token between the edges and the vertex that is asked about.
   Index query() const { return names_.last_token() + 1; }
+  /// The token before the answer.
   Index ans() const { return query() + 1; }
+  /// The token after the answer.
   Index eos() const { return query() + 2; }
   Index vocab() const override { return eos() + 1; }
 

@@ -29,8 +29,9 @@ inline Index permuted(Index index, Index count, std::uint64_t key) {
 
 namespace canon::tasks {
 
+/// The population of Capo.
 struct CapoOptions {
-  Index people = 50'000;   ///< N
+  Index people = 50'000;   ///< N: the size of the population.
   std::uint64_t seed = 0;  ///< Of the population.
   /// The size of each domain, in the order of Capo::domains.
   std::array<Index, 12> sizes{400, 400, 1000, 12, 28, 200, 200, 300, 100, 263, 2, 50};
@@ -40,11 +41,13 @@ struct CapoOptions {
 /// the name, and the others the pronoun. BOS is token 0, and the domains follow it in order.
 class Capo : public Task {
  public:
+  /// The names of the kinds of value, in the order of their tokens.
   static constexpr std::array domains{"first_names", "middle_names", "last_names", "months",
                                       "days",        "years",        "cities",     "universities",
                                       "majors",      "employers",    "pronouns",   "templates"};
-  static constexpr Index biography_length = 23;
+  static constexpr Index biography_length = 23;  ///< In tokens, with BOS.
 
+  /// Refuses more people than there are full names.
   explicit Capo(const CapoOptions& options = {}) : options_(options) {
     for (std::size_t d = 0; d < domains.size(); ++d) {
       detail::expect_range("capo", domains[d], options.sizes[d], 1, 1 << 16);

@@ -8,17 +8,21 @@
 
 namespace canon::tasks {
 
+/// The size of Copy.
 struct CopyOptions {
-  Index symbols = 500;  ///< N
+  Index symbols = 500;  ///< N: the length of the permutation.
 };
 
-/// The symbols are tokens 0 to symbols - 1. BOS and QUERY follow them.
+/// BOS π QUERY π, for a random permutation π. Only the second copy is scored. The symbols are tokens 0 to symbols - 1,
+/// and BOS and QUERY follow them.
 class Copy : public Task {
  public:
+  /// Takes from 1 to 2^20 symbols.
   explicit Copy(const CopyOptions& options = {}) : symbols_(options.symbols) {
     detail::expect_range("copy", "N", symbols_, 1, 1 << 20);
   }
 
+  /// The tokens in every instance.
   Index length() const { return 2 * symbols_ + 2; }
   Index vocab() const override { return symbols_ + 2; }
 

@@ -7,16 +7,18 @@
 
 namespace canon::tasks {
 
+/// One long list of tokens, such as read_corpus() gives.
 struct CorpusOptions {
-  Index size = 0;
+  Index size = 0;                       ///< The number of tokens.
   std::function<Token(Index)> token{};  ///< The token at a position. Any thread may call it.
-  Index vocab = 256;
-  double held_out = 0.05;  ///< The share for validation. As much again, at the very end, is for the test.
+  Index vocab = 256;                    ///< Every token must be below this.
+  double held_out = 0.05;               ///< The share for validation. As much again, at the very end, is for the test.
 };
 
 /// A window starts anywhere in its split and never leaves it.
 class Corpus : public Task {
  public:
+  /// Refuses a list that is too short to hold out two tokens.
   explicit Corpus(CorpusOptions options) : options_(std::move(options)) {
     require(options_.held_out > 0 && options_.held_out <= 1.0 / 3, "corpus: held_out is ", options_.held_out,
             ", but must be above 0 and at most 1/3");

@@ -7,23 +7,26 @@
 
 namespace canon::tasks {
 
+/// The cycles and queries of Depo.
 struct DepoOptions {
-  Index nodes = 225;       ///< N
-  Index hops = 8;          ///< K
-  Words words{50, 1, 2};   ///< V and len
-  Index queries = 10;      ///< M
+  Index nodes = 225;       ///< N: the size of a cycle outside training, and the largest in it.
+  Index hops = 8;          ///< K: the most that a query asks for.
+  Words words{50, 1, 2};   ///< V and len: the names of the nodes.
+  Index queries = 10;      ///< M: the most in an instance. Each starts at a different node.
   bool separator = false;  ///< A token before every edge.
 };
 
 /// BOS, the edges as pairs of words, and then for each query HOP_k, a word, ANS and the answer.
 class Depo : public Task {
  public:
+  /// One question of an instance.
   struct Query {
-    Index hops = 0;
-    Word start{}, answer{};
-    Index answer_at = 0;  ///< Where the instance's own answer starts.
+    Index hops = 0;          ///< How many edges to follow.
+    Word start{}, answer{};  ///< Where the hops begin, and where they end.
+    Index answer_at = 0;     ///< Where the instance's own answer starts.
   };
 
+  /// Refuses more nodes than there are words.
   explicit Depo(const DepoOptions& options = {}) : options_(options), words_(options.words) {
     detail::expect_range("depo", "N", options.nodes, 3, 1 << 20);
     detail::expect_range("depo", "K", options.hops, 1, 1 << 16);
@@ -36,9 +39,12 @@ class Depo : public Task {
             words_.how_many(), " words");
   }
 
-  static constexpr Index bos = 0;
+  static constexpr Index bos = 0;  ///< The token that starts an instance.
+  /// The token before each answer.
   Index ans() const { return words_.last_token() + 1; }
+  /// The token HOP_k, for k from 1 to K.
   Index hop(Index k) const { return ans() + k; }
+  /// The token before each edge. It is in the vocabulary only if the options ask for it.
   Index separator() const { return hop(options_.hops) + 1; }
   Index vocab() const override { return separator() + (options_.separator ? 1 : 0); }
 

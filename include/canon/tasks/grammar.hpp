@@ -11,8 +11,8 @@ namespace canon::tasks {
 /// A family of grammars. The names in the comments are the keys of the authors' files.
 struct GrammarFamily {
   std::vector<Index> sizes{1, 3, 3, 3, 3, 3, 3};  ///< Symbols at each level, from the root to the terminals.
-  Index fewest_rules = 2, most_rules = 2;         ///< deg_min, deg_max
-  Index shortest_rule = 2, longest_rule = 3;      ///< len_min, len_max
+  Index fewest_rules = 2, most_rules = 2;         ///< For each symbol: deg_min, deg_max
+  Index shortest_rule = 2, longest_rule = 3;      ///< In symbols: len_min, len_max
   bool distinct_symbols = true;                   ///< disallow_duplicate_sym: within a rule.
   bool distinct_rules = true;                     ///< disallow_duplicate_seq: within a level.
 };
@@ -21,14 +21,15 @@ struct GrammarFamily {
 /// The symbols after the last level of rules are the terminals, and terminal j is the token j + 1.
 class Grammar {
  public:
-  using Rule = std::vector<Index>;  ///< Positions in the next level.
-  using Symbol = std::vector<Rule>;
-  using Level = std::vector<Symbol>;
+  using Rule = std::vector<Index>;    ///< Positions in the next level.
+  using Symbol = std::vector<Rule>;   ///< The rules that it can expand by.
+  using Level = std::vector<Symbol>;  ///< The symbols of one level, by position.
 
-  static constexpr Index max_depth = 64;
-  static constexpr Index max_symbols = 1024;
-  static constexpr Index max_length = 1 << 20;
+  static constexpr Index max_depth = 64;        ///< The most levels of rules.
+  static constexpr Index max_symbols = 1024;    ///< The most in one level.
+  static constexpr Index max_length = 1 << 20;  ///< The most tokens in a sentence.
 
+  /// `terminals` is how many there are. An empty rule, or a child outside the next level, is refused.
   Grammar(std::vector<Level> levels, Index terminals) : levels_(std::move(levels)), terminals_(terminals) {
     detail::expect_range("grammar", "depth", depth(), 1, max_depth);
     detail::expect_range("grammar", "num_sym", terminals, 1, max_symbols);
@@ -49,6 +50,7 @@ class Grammar {
             3};
   }
 
+  /// A random member of the family.
   static Grammar draw(const GrammarFamily& family, Random& random) {
     detail::expect_range("grammar", "depth", std::ssize(family.sizes) - 1, 1, max_depth);
     detail::expect_range("grammar", "deg_min", family.fewest_rules, 1, 64);
@@ -62,14 +64,18 @@ class Grammar {
     return {levels, family.sizes.back()};
   }
 
+  /// From the root down, without the terminals.
   const std::vector<Level>& levels() const { return levels_; }
+  /// The number of levels that have rules.
   Index depth() const { return std::ssize(levels_); }
+  /// How many there are. Their tokens run from 1 to this.
   Index terminals() const { return terminals_; }
   /// The symbols at a level, which may be that of the terminals.
   Index size(Index level) const { return level == depth() ? terminals_ : std::ssize(levels_[level]); }
   /// The most tokens in a sentence.
   Index longest() const { return longest_; }
 
+  /// A random sentence as tokens, with no BOS.
   std::vector<Token> sentence(Random& random) const {
     std::vector<Token> symbols{0};
     for (const Level& level : levels_) {

@@ -36,9 +36,11 @@ namespace canon::tasks {
 /// BOS and a sentence. BOS is token 0, and also ends the sentence before it.
 class Lano : public Task {
  public:
+  /// Its vocabulary is BOS and the grammar's terminals.
   explicit Lano(Grammar grammar = Grammar::standard()) : grammar_(std::move(grammar)) {}
 
-  static constexpr Token bos = 0;
+  static constexpr Token bos = 0;  ///< The token that starts a sentence, and so ends the one before.
+  /// The source of the sentences, for parse().
   const Grammar& grammar() const { return grammar_; }
   Index vocab() const override { return grammar_.terminals() + 1; }
 

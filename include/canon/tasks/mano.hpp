@@ -8,16 +8,18 @@
 
 namespace canon::tasks {
 
+/// The expressions of Mano.
 struct ManoOptions {
-  Index operators = 10;     ///< L
+  Index operators = 10;     ///< L: how many an expression has outside training, and the most in it.
   std::string ops = "+-*";  ///< Any of + - * and /.
   bool augment = true;      ///< A coin replaces each token that is not a value with its synonym.
-  Index modulus = 23;
+  Index modulus = 23;       ///< Values run from 0 to this less 1. For division it must be prime.
 };
 
 /// BOS, LEN_l, an expression of l operators in prefix notation, ANS_l and its value. A value is its own token.
 class Mano : public Task {
  public:
+  /// Takes up to 256 operators, and a modulus up to 4096.
   explicit Mano(ManoOptions options = {}) : options_(std::move(options)), modulus_(options_.modulus) {
     detail::expect_range("mano", "L", options_.operators, 1, 256);
     detail::expect_range("mano", "modulus", modulus_, 2, 1 << 12);
@@ -29,9 +31,13 @@ class Mano : public Task {
       require(modulus_ % factor != 0, "mano: modulus is ", modulus_, ", but must be prime for division");
   }
 
+  /// The token of an operator, which must be one of `ops`.
   Index op(char sign) const { return modulus_ + static_cast<Index>(options_.ops.find(sign)); }
+  /// The token that starts an instance.
   Index bos() const { return modulus_ + std::ssize(options_.ops); }
+  /// The token LEN_l, for l from 1 to L.
   Index len(Index operators) const { return bos() + operators; }
+  /// The token ANS_l, for l from 1 to L.
   Index ans(Index operators) const { return len(options_.operators) + operators; }
   /// A token plus this is its synonym.
   Index synonym() const { return ans(options_.operators) + 1 - modulus_; }

@@ -59,12 +59,14 @@ namespace canon::tasks {
 /// The parts' vocabularies follow one another. Each part keeps its metrics, as in "mano.accuracy".
 class Mixture : public Task {
  public:
+  /// One task of a mixture.
   struct Part {
-    std::string name;
-    std::shared_ptr<const Task> task;
-    double weight = 1;
+    std::string name;                  ///< The prefix of its metrics and slices. No two parts may share one.
+    std::shared_ptr<const Task> task;  ///< It must not be null.
+    double weight = 1;                 ///< Positive. Its share of the windows is this over the sum of all the weights.
   };
 
+  /// Needs at least one part. Their order is that of their tokens.
   explicit Mixture(std::vector<Part> parts) : parts_(std::move(parts)) {
     require(!parts_.empty(), "mixture: there are no parts");
     for (const Part& part : parts_) {

@@ -9,7 +9,7 @@ namespace canon::tasks {
 
 /// The symbol after a and b is (first · a + second · b + offset) modulo the number of symbols.
 struct NgramRule {
-  Index first = 1, second = 1, offset = 0;
+  Index first = 1, second = 1, offset = 0;  ///< The numbers of the formula, each from 0 to 2^30.
 };
 
 /// The defaults are the published stable task. Equal weights give the memory suite.
@@ -17,17 +17,18 @@ struct NgramOptions {
   double stable = 1;      ///< The weight of instances that follow rule A.
   double polysemous = 0;  ///< Of those in which a fair coin picks a rule, and a MODE token says which.
   double scrambled = 0;   ///< Of those whose symbols are independent.
-  Index symbols = 512;    ///< S
+  Index symbols = 512;    ///< S: how many there are. Without `compact`, at most 2000.
   Index length = 128;     ///< The symbols to predict.
-  NgramRule rule_a{487, 479, 86}, rule_b{489, 9, 94};
-  Index instances = 20'000;  ///< In the training set. Zero gives a fresh one every time.
-  bool compact = false;      ///< The symbols start at 0, and BOS, ANS, EOS and the two modes follow them.
+  NgramRule rule_a{487, 479, 86}, rule_b{489, 9, 94};  ///< Only polysemous instances use B.
+  Index instances = 20'000;                            ///< In the training set. Zero gives a fresh one every time.
+  bool compact = false;  ///< The symbols start at 0, and BOS, ANS, EOS and the two modes follow them.
 };
 
 /// BOS, a MODE if the instance is polysemous, two symbols, ANS, the targets and EOS. The slices are "stable", "mode_a",
 /// "mode_b" and "scrambled".
 class Ngram : public detail::ScreeningTask {
  public:
+  /// Refuses weights that are negative or all zero.
   explicit Ngram(const NgramOptions& options = {})
       : ScreeningTask("ngram", options.instances), options_(options),
         weights_{options.stable, options.polysemous, options.scrambled} {
@@ -43,9 +44,13 @@ class Ngram : public detail::ScreeningTask {
     if (options.compact) ids_ = {.bos = symbols, .eos = symbols + 2, .ans = symbols + 1, .vocab = symbols + 5};
   }
 
+  /// The token of symbol 0. The others follow it.
   Index first_symbol() const { return options_.compact ? 0 : 6000; }
+  /// The token that starts an instance.
   Index bos() const { return ids_.bos; }
+  /// The token which says that a polysemous instance follows rule A.
   Index mode_a() const { return options_.compact ? options_.symbols + 3 : 5990; }
+  /// The same for rule B.
   Index mode_b() const { return mode_a() + 1; }
   Index vocab() const override { return ids_.vocab; }
 

@@ -9,8 +9,9 @@
 
 namespace canon::tasks {
 
+/// A grammar's exact distribution of the next token, after each prefix of a string.
 struct Parse {
-  bool valid = false;
+  bool valid = false;  ///< Whether the whole string is a sentence.
   /// Row i follows the first i tokens. Column 0 is the end of the sentence and column t the terminal t. The last row
   /// is the one after the whole string, or else the one that gives its next token no chance.
   std::vector<std::vector<double>> next{};

@@ -80,27 +80,29 @@ class Predictor {
   }
 };
 
-/// More is better, except for nats.
+/// What a score counts: a Share from 0 to 1, Nats or Bits. More is better, except for nats.
 enum class Unit : std::uint8_t { Share, Nats, Bits };
 
 /// A metric, over all cases or over those at one level of difficulty.
 struct Measure {
-  std::string metric;
-  Unit unit = Unit::Share;
-  std::string axis{};  ///< What `level` counts. Empty for all cases.
-  Index level = 0;
+  std::string metric;       ///< Such as "accuracy" or "loss".
+  Unit unit = Unit::Share;  ///< It also says whether more is better.
+  std::string axis{};       ///< What `level` counts. Empty for all cases.
+  Index level = 0;          ///< The difficulty along `axis`.
 
   /// Such as "accuracy" or "accuracy/hops=2".
   std::string name() const { return axis.empty() ? metric : detail::join(metric, "/", axis, "=", level); }
+  /// This metric at level `value` of the axis `difficulty`.
   Measure at(const char* difficulty, Index value) const { return {metric, unit, difficulty, value}; }
   auto operator<=>(const Measure&) const = default;
 };
 
+/// A model's result on one measure.
 struct Score {
-  Measure measure;
-  double value = 0;
+  Measure measure;    ///< What was measured, and on which cases.
+  double value = 0;   ///< The mean over the cases.
   double chance = 0;  ///< What guessing scores on the same cases. Each task says how it guesses.
-  Index count = 0;
+  Index count = 0;    ///< The number of cases.
 };
 
 /// Means over cases.

@@ -12,12 +12,12 @@ namespace canon::tasks {
 
 /// The defaults are as published.
 struct StructuredOptions {
-  double depo_weight = 0.4, lano_weight = 0.3, mano_weight = 0.3;
-  DepoOptions depo{.nodes = 100, .hops = 16, .words = {3, 5, 7}};
-  Grammar grammar = Grammar::standard();
-  Index operators = 5;  ///< In every expression of Mano.
-  Index modulus = 23;
-  Index kl_sentences = 16;
+  double depo_weight = 0.4, lano_weight = 0.3, mano_weight = 0.3;  ///< How often each part is drawn, in proportion.
+  DepoOptions depo{.nodes = 100, .hops = 16, .words = {3, 5, 7}};  ///< It may have no separator.
+  Grammar grammar = Grammar::standard();                           ///< That of Lano.
+  Index operators = 5;                                             ///< In every expression of Mano.
+  Index modulus = 23;                                              ///< Of Mano's arithmetic.
+  Index kl_sentences = 16;   ///< How many sentences the metric "kl" is measured on.
   Index instances = 20'000;  ///< In the training set. Zero gives a fresh one every time.
   /// BOS, ANS and EOS are 0 to 2. Then come letters, hops, terminals, values and operators.
   bool compact = false;
@@ -26,6 +26,7 @@ struct StructuredOptions {
 /// The slices are "depo", "lano" and "mano". Every split follows the law of training.
 class Structured : public detail::ScreeningTask {
  public:
+  /// Without `compact`, refuses settings that the published token ids have no room for.
   explicit Structured(StructuredOptions options = {})
       : ScreeningTask("structured", options.instances), options_(std::move(options)),
         weights_{options_.depo_weight, options_.lano_weight, options_.mano_weight}, depo_(options_.depo),

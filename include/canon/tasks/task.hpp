@@ -10,20 +10,23 @@
 
 namespace canon::tasks {
 
-/// Validation and test instances have the hardest size, and come from streams of their own.
+/// Train, Validation or Test. The last two have the hardest size of instance, and come from streams of their own.
 enum class Split : std::uint8_t { Train, Validation, Test };
 
-/// Token t is a target where mask[t] is 1.
+/// One example of a task.
 struct Instance {
-  std::vector<Token> tokens{};
-  std::vector<std::uint8_t> mask{};
-  std::string slice{};  ///< The part of the task that it comes from, if the task has parts.
+  std::vector<Token> tokens{};       ///< The whole text, with its answers.
+  std::vector<std::uint8_t> mask{};  ///< 1 where a token is a target, and 0 where it is only read.
+  std::string slice{};               ///< The part of the task that it comes from, if the task has parts.
 
+  /// The number of tokens.
   Index size() const { return std::ssize(tokens); }
+  /// Appends a token, and its entry in the mask.
   void add(Index token, bool target) {
     tokens.push_back(static_cast<Token>(token));
     mask.push_back(target ? 1 : 0);
   }
+  /// Appends several, all of them targets or none.
   void add(std::span<const Token> more, bool target) {
     for (const Token token : more) add(token, target);
   }
@@ -37,20 +40,24 @@ struct Window : Instance {
 /// An endless list of windows. Each depends only on these fields and its number, so any part of the list can be drawn
 /// at any time, by any process.
 struct Stream {
-  std::uint64_t seed = 0;
-  Split split = Split::Train;
-  Index context = 0;  ///< The most tokens in a window.
+  std::uint64_t seed = 0;      ///< Another seed gives other windows.
+  Split split = Split::Train;  ///< The splits of one seed are unrelated.
+  Index context = 0;           ///< The most tokens in a window.
 
+  /// A generator that depends only on the seed, the split, `number` and `purpose`.
   Random random(Index number, const char* purpose = "data") const {
     return Random(seed, detail::join(purpose, " ", static_cast<int>(split), " ", number));
   }
 };
 
+/// Draws instances, packs them into windows, and scores a model. Derive from it for a task of your own.
 class Task {
  public:
   virtual ~Task() = default;
 
+  /// The number of token ids. Every token of the task is below it.
   virtual Index vocab() const = 0;
+  /// One instance, of a size that suits the split.
   virtual Instance draw(Random& random, Split split) const = 0;
   /// Refuses a context that is too short for the task.
   virtual void check_context(Index context) const = 0;
@@ -104,6 +111,7 @@ class Task {
     return first;
   }
 
+  /// Refuses an instance of `length` tokens that does not fit the context. `task` names it in the error.
   static void expect_room(const char* task, Index length, Index context) {
     require(length <= context, task, ": an instance can take ", length, " tokens, but context is ", context);
   }

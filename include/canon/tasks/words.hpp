@@ -8,17 +8,20 @@
 
 namespace canon::tasks {
 
+/// The tokens of one name.
 using Word = std::vector<Token>;
 
 /// Words of `shortest` to `longest` letters. Tokens 1 to V are the letters inside a word and V + 1 to 2V those that
 /// end one, so no word starts another. If every word is one letter, there are only the tokens 1 to V.
 struct Words {
-  Index letters = 0;  ///< V
-  Index shortest = 1;
-  Index longest = 1;
+  Index letters = 0;   ///< V: the size of the alphabet.
+  Index shortest = 1;  ///< The fewest letters in a word.
+  Index longest = 1;   ///< The most letters in a word.
 
+  /// The largest token that a word can hold.
   Index last_token() const { return inner() + letters; }
 
+  /// The number of distinct words, which can be too large for an integer.
   double how_many() const {
     double count = 0;
     for (Index length = shortest; length <= longest; ++length) count += std::pow(letters, length);

@@ -23,9 +23,10 @@ void add_benchmarks();
 /// What one run does. Work with `tensor_bytes` is judged against memcpy, and other work against the FMA peak. Work
 /// whose arithmetic and traffic are both known has a place on the roofline.
 struct Cost {
-  double flops = 0;
-  Index tensor_bytes = 0;
-  double passes = 2;  ///< How many tensors of that size are read or written. memcpy makes two passes.
+  double flops = 0;        ///< The floating-point operations, or zero if they are not known.
+  Index tensor_bytes = 0;  ///< The size of one tensor, for work that memory bounds.
+  double passes = 2;       ///< How many tensors of that size are read or written. memcpy makes two passes.
+  /// All that is read and written.
   double bytes = passes * static_cast<double>(tensor_bytes);
 };
 

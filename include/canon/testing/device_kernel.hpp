@@ -56,6 +56,7 @@ class DeviceMatrix {
 
 namespace canon::testing {
 
+/// Runs a case of Kernel on another back end, in any type, and checks it against the CPU in float.
 template <class T, class Device, class Case>
 class DeviceKernel {
  public:
@@ -63,6 +64,7 @@ class DeviceKernel {
   /// gradients are held to.
   static constexpr double tolerance = std::same_as<T, Bf16> ? 4 * 0x1p-8 : std::same_as<T, F16> ? 4 * 0x1p-11 : 1e-4;
 
+  /// Uploads random operands. With a `gap`, every matrix is strided and misaligned.
   DeviceKernel(const Case& spec, const Device& device, Index gap = 0)
       : case_(spec), shapes_(spec.shapes()), device_(device), host_(spec) {
     const Operands<float> host = host_.operands();
@@ -84,7 +86,9 @@ class DeviceKernel {
     operands_.scalar = upload(std::vector{0.0});
   }
 
+  /// Runs the forward pass, and checks no result.
   void forward() { case_.forward(runner(), operands_); }
+  /// The same for the backward pass, which must follow a forward one.
   void backward() { case_.backward(runner(), operands_); }
 
   /// Runs each pass once, on a new DeviceKernel, and raises an Error if a result differs from the CPU's.

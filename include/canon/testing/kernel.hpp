@@ -13,25 +13,27 @@ namespace canon::testing {
 
 /// A matrix that a case needs, filled uniformly from `low` to `high`. One with no elements is left out.
 struct Operand {
-  Index rows = 0;
-  Index cols = 0;
-  double low = -1;
-  double high = 1;
+  Index rows = 0;               ///< Zero leaves it out.
+  Index cols = 0;               ///< Zero leaves it out too.
+  double low = -1;              ///< The lower end of its values.
+  double high = 1;              ///< The upper end.
   bool gradient_added = false;  ///< The backward pass adds to its gradient, and does not overwrite it.
   bool scratch = false;         ///< Neither it nor its gradient is a result.
 };
 
+/// An operand whose gradient is added to, as a weight's is.
 inline Operand parameter(Index rows, Index cols, double low = -1, double high = 1) {
   return {rows, cols, low, high, true};
 }
 
+/// What a case needs a Kernel to allocate.
 struct Shapes {
-  std::vector<Operand> inputs;
-  Operand output;
-  Operand saved{};        ///< What the forward pass leaves for the backward one.
-  bool in_place = false;  ///< y starts as the first input, and that input's gradient as dy.
-  std::vector<Token> tokens{};
-  std::vector<Index> indices{};
+  std::vector<Operand> inputs;   ///< At most five, in the order of Operands::in.
+  Operand output;                ///< The shape of y and dy.
+  Operand saved{};               ///< What the forward pass leaves for the backward one.
+  bool in_place = false;         ///< y starts as the first input, and that input's gradient as dy.
+  std::vector<Token> tokens{};   ///< Given to the case as Operands::tokens, in device memory.
+  std::vector<Index> indices{};  ///< Given to the case as Operands::indices, in device memory.
   /// What the forward pass reads and then updates, such as Canon's history. The backward pass gets it as it was.
   Operand state{};
 
@@ -43,24 +45,28 @@ struct Shapes {
   }
 };
 
+/// The device memory that a case runs on, as its Shapes asked for.
 template <class T>
 struct Operands {
-  std::array<View<T>, 5> in{}, gradient{};
-  std::array<View<Accum<T>>, 5> sum{};  ///< The gradients that are added to.
-  View<T> y{}, dy{};
-  View<Accum<T>> saved{};
-  const Token* tokens = nullptr;
-  const Index* indices = nullptr;
-  double* scalar = nullptr;
-  View<T> state{};
+  std::array<View<T>, 5> in{}, gradient{};  ///< Each input, and its gradient if that is overwritten.
+  std::array<View<Accum<T>>, 5> sum{};      ///< The gradients that are added to.
+  View<T> y{}, dy{};                        ///< The output, and its gradient.
+  View<Accum<T>> saved{};                   ///< What the forward pass leaves for the backward one.
+  const Token* tokens = nullptr;            ///< The values of Shapes::tokens.
+  const Index* indices = nullptr;           ///< The values of Shapes::indices.
+  double* scalar = nullptr;                 ///< One more result, such as a loss. It starts at zero.
+  View<T> state{};                          ///< What the forward pass reads and then updates.
   View<T> dstate{};  ///< On entry the gradient of the updated state, and on return that of the earlier one.
 };
 
-/// A Case has `Shapes shapes()`, and `forward(run, operands)`, which passes its operations to `run` for any scalar.
-/// It may have `backward(run, operands)` too.
+/// Runs a case on random data, and checks it against the plain reference and finite differences.
+///
+/// A Case has `Shapes shapes()`, and `forward(run, operands)`, which passes its operations to `run` for any scalar. It
+/// may have `backward(run, operands)` too.
 template <class T, class Case>
 class Kernel {
  public:
+  /// Whether the case has a backward pass.
   static constexpr bool has_backward =
       requires(const Case& c, Operands<T> operands) { c.backward([](const auto&) {}, operands); };
 
@@ -85,7 +91,9 @@ class Kernel {
     if (shapes_.in_place) gradients_[0] = dy_;
   }
 
+  /// Runs the forward pass, and checks no result.
   void forward() { case_.forward(runner(), operands()); }
+  /// The same for the backward pass, which must follow a forward one.
   void backward() { case_.backward(runner(), operands()); }
 
   /// Runs each pass once, on a new Kernel, and raises an Error if a result is wrong. The state, the scalar and the
@@ -117,6 +125,7 @@ class Kernel {
     }
   }
 
+  /// Views of its matrices, for reading results or setting inputs.
   Operands<T> operands() {
     return {.in = views(inputs_),
             .gradient = views(gradients_),

@@ -25,6 +25,7 @@ class Matrix {
         values_(rows * cols == 0 ? 0 : start() + rows * (cols + gap) - gap, guard) {
     apply([&](T) { return value; });
   }
+  /// A copy of a host view, converted to T.
   template <class U>
   explicit Matrix(View<U> from, Index gap = 0) : Matrix(from.rows, from.cols, 0, gap) {
     for (Index r = 0; r < rows_; ++r) {
@@ -32,13 +33,16 @@ class Matrix {
     }
   }
 
+  /// Filled with values drawn between `low` and `high`.
   static Matrix uniform(Index rows, Index cols, Random& random, double low = -1, double high = 1, Index gap = 0) {
     Matrix matrix(rows, cols, 0, gap);
     matrix.apply([&](T) { return static_cast<T>(random.uniform(low, high)); });
     return matrix;
   }
 
+  /// Of all its elements. An empty matrix gives an absent view.
   View<T> view() { return {values_.empty() ? nullptr : values_.data() + start(), rows_, cols_, cols_ + gap_}; }
+  /// The same, read-only.
   View<const T> view() const {
     return {values_.empty() ? nullptr : values_.data() + start(), rows_, cols_, cols_ + gap_};
   }
@@ -50,6 +54,7 @@ class Matrix {
       std::transform(own.row(r), own.row(r) + cols_, own.row(r), std::ref(f));
   }
 
+  /// False if anything was written between the rows, or before the first.
   bool gaps_untouched() const {
     for (Index r = 0; r < rows_ && gap_ > 0 && cols_ > 0; ++r) {
       const T* row = view().row(r);

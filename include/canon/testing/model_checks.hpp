@@ -79,6 +79,7 @@ Parameters<T, Device> lively_weights(const Layout& layout, const Overrides& over
   return weights;
 }
 
+/// `count` ids below `vocab`, drawn uniformly.
 inline std::vector<Token> random_tokens(Index count, Index vocab, std::uint64_t seed = 0) {
   Random random(seed, "tokens");
   std::vector<Token> tokens(count);
@@ -108,10 +109,12 @@ class ModelChecks {
   /// Long enough for several chunks of a scan and tiles of attention.
   static constexpr Index length = 70;
 
+  /// Makes lively_weights for the model, which must take tokens and outlive this object.
   explicit ModelChecks(ModelRef<double> model, const Overrides& overrides = {})
       : model_(model), weights_(lively_weights<double>(model.layout(), overrides)), vocab_(model.ends().vocab()),
         tokens_(random_tokens(length, vocab_)), whole_(logits_of(model_, weights_, tokens_)) {}
 
+  /// Every check but single_precision().
   void all() {
     causality();
     splits();

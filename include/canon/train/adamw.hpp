@@ -12,15 +12,16 @@ namespace canon {
 
 /// The defaults are those of the released Llama-Canon models, which decay every parameter.
 struct AdamWOptions {
-  double beta1 = 0.9;
-  double beta2 = 0.95;
-  double eps = 1e-8;
-  double weight_decay = 0.03;
-  double clip = 1;        ///< The largest gradient norm. Zero means no limit.
-  ParamFilter decayed{};  ///< Left out, all parameters are. Tables never are.
-  double table_rate = 5;  ///< Multiplies the rate for tables. Rows that a step did not read stay as they are.
+  double beta1 = 0.9;          ///< The decay of the gradient's running mean.
+  double beta2 = 0.95;         ///< The decay of the running mean of its square.
+  double eps = 1e-8;           ///< Added to the root of that mean, in the step's denominator.
+  double weight_decay = 0.03;  ///< Each step multiplies a weight by 1 - rate × this.
+  double clip = 1;             ///< The largest gradient norm. Zero means no limit.
+  ParamFilter decayed{};       ///< Left out, all parameters are. Tables never are.
+  double table_rate = 5;       ///< Multiplies the rate for tables. Rows that a step did not read stay as they are.
 };
 
+/// AdamW with clipping by the global gradient norm. For 16-bit weights it keeps a master copy in float.
 template <class T, class Device = Cpu>
 class AdamW {
  public:
@@ -83,10 +84,12 @@ class AdamW {
     return std::sqrt(host);
   }
 
+  /// As they were given.
   const AdamWOptions& options() const { return options_; }
 
   /// The steps that have changed the weights. This and the tensors of visit_state are all that resuming needs.
   Index steps() const { return steps_; }
+  /// For resuming. The count sets the bias correction.
   void set_steps(Index steps) { steps_ = steps; }
 
   /// Calls f(kind, param, view) for each tensor that it keeps in device memory.

@@ -15,14 +15,17 @@
 
 namespace canon {
 
+/// What a pass over a batch gives.
 struct Loss {
   double cross_entropy = 0;  ///< The mean over the targets, in nats.
   double auxiliary = 0;      ///< What training adds, such as the experts' load balancing and the z-loss.
-  Index targets = 0;
+  Index targets = 0;         ///< How many positions the mean is over.
 
+  /// What the gradients are of.
   double total() const { return cross_entropy + auxiliary; }
 };
 
+/// What a Backprop adds to the loss, and how it trades time for memory.
 struct BackpropOptions {
   /// Device memory to use in place of allocations. peak_bytes() after a pass says how much that shape needs.
   std::span<std::byte> workspace{};
@@ -42,8 +45,10 @@ struct BackpropOptions {
 template <class T, class Device = Cpu>
 class Backprop {
  public:
+  /// What any model converts to. It takes no part in deducing T and Device.
   using Ref = std::type_identity_t<ModelRef<T, Device>>;
 
+  /// Refuses weights that were made for another model.
   Backprop(Ref model, const Parameters<T, Device>& weights, const BackpropOptions& options = {})
       : model_(model), weights_(weights, "a set of weights"), auxiliary_weight_(options.auxiliary_loss ? 1 : 0),
         z_loss_(options.z_loss), recompute_(options.recompute), group_tokens_(group_tokens(options.group_tokens)),

@@ -12,18 +12,19 @@ namespace canon {
 
 /// Rises in a line from zero to `peak`, then falls to `floor` times that at step `steps`, and stays there.
 struct LearningRate {
+  /// The shape of the fall.
   enum class Decay : std::uint8_t {
-    Cosine,
-    Linear,
-    Wsd,  ///< Warm-up, stable, decay: the peak holds until the last `decay_steps`, which fall along a cosine.
+    Cosine,  ///< Half a cosine wave, from the end of the warm-up.
+    Linear,  ///< A straight line, from the end of the warm-up.
+    Wsd,     ///< Warm-up, stable, decay: the peak holds until the last `decay_steps`, which fall along a cosine.
   };
 
-  double peak = 1e-3;
-  Index warmup = 0;
-  Index steps = 0;  ///< Zero means that the rate stays at its peak.
-  double floor = 0.1;
-  Decay decay = Decay::Cosine;
-  Index decay_steps = 0;  ///< For Wsd. Zero means 15% of the steps, or all after the warm-up if those are fewer.
+  double peak = 1e-3;           ///< The rate at the end of the warm-up.
+  Index warmup = 0;             ///< The steps that the rise takes. With any, step 0 has a rate of zero.
+  Index steps = 0;              ///< Zero means that the rate stays at its peak.
+  double floor = 0.1;           ///< The final rate as a share of the peak, from 0 to 1.
+  Decay decay = Decay::Cosine;  ///< It has no effect while `steps` is zero.
+  Index decay_steps = 0;        ///< For Wsd. Zero means 15% of the steps, or all after the warm-up if those are fewer.
 
   /// Steps count from 0.
   double operator()(Index step) const {

@@ -12,6 +12,7 @@ namespace canon {
 /// A ParamFilter for what Muon updates. Embeddings, the head, routers, taps, gains and tables are left to AdamW.
 inline bool hidden_matrices(const ParamEntry& entry) { return entry.role == Role::Matrix && !entry.readout; }
 
+/// For Muon, whose step for each hidden matrix is its momentum made nearly orthogonal.
 struct MuonOptions {
   /// What multiplies the step of a matrix.
   enum class Scale : std::uint8_t {
@@ -19,10 +20,10 @@ struct MuonOptions {
     LikeAdam,  ///< 0.2 · √max(outputs, inputs), with which AdamW's rate serves.
   };
 
-  double rate = 0.02;  ///< The peak, in a Trainer.
-  double momentum = 0.95;
-  double weight_decay = 0;
-  Scale scale = Scale::Aspect;
+  double rate = 0.02;           ///< The peak, in a Trainer.
+  double momentum = 0.95;       ///< The decay of the gradient's running mean, which is used in Nesterov's way.
+  double weight_decay = 0;      ///< Each step multiplies a weight by 1 - rate × this.
+  Scale scale = Scale::Aspect;  ///< How the step depends on a matrix's shape.
 };
 
 /// Each named tensor is a matrix of its own, so q_proj and k_proj are orthogonalised apart.
@@ -59,6 +60,7 @@ class Muon {
     });
   }
 
+  /// As they were given.
   const MuonOptions& options() const { return options_; }
 
   /// Calls f(kind, param, view) for each tensor that it keeps in device memory.

@@ -13,6 +13,7 @@ class Peers {
   virtual ~Peers() = default;
   /// Replaces each value, in host memory, with its sum over the processes.
   virtual void sum(std::span<float> values) const = 0;
+  /// The same in double.
   virtual void sum(std::span<double> values) const = 0;
   /// Every process's list, end to end. They may differ in length.
   virtual std::vector<Token> gather(std::span<const Token> values) const = 0;

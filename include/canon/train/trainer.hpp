@@ -12,26 +12,30 @@
 
 namespace canon {
 
+/// What a Trainer updates, and by which rules.
 struct TrainerOptions {
-  LearningRate rate{};
-  AdamWOptions adamw{};
-  ParamFilter trained{};  ///< Left out, all that are not frozen. `canon_only` fine-tunes the taps alone.
-  BackpropOptions backprop{};
+  LearningRate rate{};           ///< AdamW's learning rate at each step.
+  AdamWOptions adamw{};          ///< For every trained parameter that Muon does not take.
+  ParamFilter trained{};         ///< Left out, all that are not frozen. `canon_only` fine-tunes the taps alone.
+  BackpropOptions backprop{};    ///< For the forward and backward passes.
   const Peers* peers = nullptr;  ///< They must start from the same weights. Each step then covers all their batches.
   /// Takes the hidden matrices over from AdamW. Its rate follows the same schedule, and AdamW's clip covers both.
   std::optional<MuonOptions> muon{};
 };
 
+/// What one step of a Trainer did.
 struct StepReport {
   Loss loss{};               ///< Before the step.
   double gradient_norm = 0;  ///< Before clipping. If it is not finite, the weights did not change.
-  double rate = 0;
+  double rate = 0;           ///< The learning rate that AdamW had.
 };
 
-/// The model and weights must outlive it, but all three may move.
+/// Runs the forward and backward passes and the optimisers. The model and weights must outlive it, but all three may
+/// move.
 template <class T, class Device = Cpu>
 class Trainer {
  public:
+  /// Allocates the gradients and the optimisers' state. Options that leave nothing to train are refused.
   Trainer(std::type_identity_t<ModelRef<T, Device>> model, Parameters<T, Device>& weights,
           const TrainerOptions& options = {})
       : rate_(options.rate), peers_(options.peers), backprop_(model, weights, options.backprop),
@@ -42,6 +46,7 @@ class Trainer {
   Trainer(detail::Anything, const Parameters<T, Device>&,  // Const weights cannot be trained.
           const TrainerOptions& = {}) = delete;
 
+  /// One step on the mean loss over the batch's targets.
   StepReport step(const Batch& batch) { return step(std::span(&batch, 1)); }
 
   /// One step on the mean loss over the targets of all the batches. Only one batch's activations are held at a time.
@@ -70,7 +75,9 @@ class Trainer {
     return {{losses[0], losses[1], static_cast<Index>(targets)}, norm, rate};
   }
 
+  /// The loss of this process's batch, outside training. No weight changes.
   Loss evaluate(const Batch& batch) { return backprop_.evaluate(batch); }
+  /// The steps so far, with any whose gradient was not finite. The schedule goes by this.
   Index steps() const { return steps_; }
   /// For resuming: goes on as if so many steps had been taken.
   void set_steps(Index steps) {
