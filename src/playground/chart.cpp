@@ -139,8 +139,9 @@ std::string Chart::html() const {
     if (one.faint) continue;
     // Side by side, so that equal values do not hide one another.
     const double shift = inset * ((static_cast<double>(i) + 0.5) / static_cast<double>(series.size()) - 0.5) * 1.5;
-    const Axis own{x.low, x.high, x.from + shift, x.to + shift, x.is_log};
-    svg += line(one.points, own, y, stroke_of(one.style, false), one.name) + (discrete ? dots(one, own, y) : "");
+    const Axis shifted_x{x.low, x.high, x.from + shift, x.to + shift, x.is_log};
+    svg += line(one.points, shifted_x, y, stroke_of(one.style, false), one.name) +
+           (discrete ? dots(one, shifted_x, y) : "");
   }
   return svg + "</svg></figure>\n";
 }

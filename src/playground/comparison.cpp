@@ -96,42 +96,42 @@ Comparison::Estimate Comparison::estimate() {
 }
 
 void Comparison::run_own_jobs(const Watch& watch) {
-  std::vector<Job*> own;
+  std::vector<Job*> local_jobs;
   for (Job& job : jobs_) {
-    if (job.rank == options_.ranks.rank()) own.push_back(&job);
+    if (job.rank == options_.ranks.rank()) local_jobs.push_back(&job);
   }
   const Index steps = experiment_->training.steps;
-  std::vector<std::atomic<Index>> taken(own.size());
+  std::vector<std::atomic<Index>> taken(local_jobs.size());
   std::atomic<std::size_t> next = 0;
   std::atomic<Index> over = 0;
   std::atomic<bool> going = true;
   const auto work = [&] {
-    for (std::size_t i = next++; i < own.size() && going; i = next++) {
+    for (std::size_t i = next++; i < local_jobs.size() && going; i = next++) {
       const auto keep_going = [&](Index done, double /*loss*/) {
-        taken[i] = done - (steps - own[i]->steps_left);
+        taken[i] = done - (steps - local_jobs[i]->steps_left);
         return going.load();
       };
       try {
-        own[i]->metrics =
-            train(own[i]->run, own[i]->directory, {options_.machine, {}, options_.checkpoint_seconds, keep_going});
+        local_jobs[i]->metrics = train(local_jobs[i]->run, local_jobs[i]->directory,
+                                       {options_.machine, {}, options_.checkpoint_seconds, keep_going});
       } catch (...) {
         going = false;
         throw;
       }
-      if (going) taken[i] = own[i]->steps_left, ++over;
+      if (going) taken[i] = local_jobs[i]->steps_left, ++over;
     }
   };
   const auto report = [&] {
     double done = 0;
     double total = 0;
-    for (std::size_t i = 0; i < own.size(); ++i) {
-      done += own[i]->step_seconds * static_cast<double>(taken[i]);
-      total += own[i]->step_seconds * static_cast<double>(own[i]->steps_left);
+    for (std::size_t i = 0; i < local_jobs.size(); ++i) {
+      done += local_jobs[i]->step_seconds * static_cast<double>(taken[i]);
+      total += local_jobs[i]->step_seconds * static_cast<double>(local_jobs[i]->steps_left);
     }
-    if (watch && !watch(total > 0 ? done / total : 1, over, std::ssize(own))) going = false;
+    if (watch && !watch(total > 0 ? done / total : 1, over, std::ssize(local_jobs))) going = false;
   };
   report();
-  std::vector<std::future<void>> workers(std::min(options_.jobs, std::ssize(own)));
+  std::vector<std::future<void>> workers(std::min(options_.jobs, std::ssize(local_jobs)));
   for (Index started = 0; started < std::ssize(workers); ++started) {
     try {
       workers[started] = std::async(std::launch::async, work);

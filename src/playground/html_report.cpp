@@ -25,13 +25,13 @@ void add_curves(Chart& chart, const Summary& summary,
     const std::string& name = summary.experiment->variants[v].name;
     std::map<Index, std::vector<double>> by_step;
     for (std::size_t seed = 0; const History& run : summary.variants[v].chosen().runs) {
-      detail::Series own{join(name, ", seed ", summary.experiment->seeds[seed++]), v, {}, true};
+      detail::Series seed_curve{join(name, ", seed ", summary.experiment->seeds[seed++]), v, {}, true};
       if (run.status == History::Status::Diverged) continue;
       for (const auto& [step, value] : curve(run)) {
-        own.points.emplace_back(step, value);
+        seed_curve.points.emplace_back(step, value);
         by_step[step].push_back(value);
       }
-      chart.series.push_back(own);
+      chart.series.push_back(seed_curve);
     }
     chart.series.push_back({name, v});
     for (const auto& [step, values] : by_step) chart.series.back().points.emplace_back(step, mean(values));

@@ -89,15 +89,15 @@ void Ranks::sum(std::span<double> values) const {
 
 std::vector<Token> Ranks::gather(std::span<const Token> values) const {
   if (!started_) return {values.begin(), values.end()};
-  const auto own = static_cast<int>(values.size());
+  const auto local_count = static_cast<int>(values.size());
   std::vector<int> counts(count_);
   std::vector<int> starts(count_);
-  MPI_Allgather(&own, 1, MPI_INT, counts.data(), 1, MPI_INT, MPI_COMM_WORLD);
+  MPI_Allgather(&local_count, 1, MPI_INT, counts.data(), 1, MPI_INT, MPI_COMM_WORLD);
   const Index total = std::accumulate(counts.begin(), counts.end(), Index{0});
   require(total <= std::numeric_limits<int>::max(), "MPI cannot gather ", total, " values");
   std::exclusive_scan(counts.begin(), counts.end(), starts.begin(), 0);
   std::vector<Token> all(total);
-  MPI_Allgatherv(values.data(), own, MPI_INT32_T, all.data(), counts.data(), starts.data(), MPI_INT32_T,
+  MPI_Allgatherv(values.data(), local_count, MPI_INT32_T, all.data(), counts.data(), starts.data(), MPI_INT32_T,
                  MPI_COMM_WORLD);
   return all;
 }

@@ -128,8 +128,8 @@ Table verdict_table(const Summary& summary) {
 }
 
 Table match_table(const Experiment& experiment) {
-  const auto mismatch = [](auto own, auto target) {
-    const double share = static_cast<double>(own) / static_cast<double>(target) - 1;
+  const auto mismatch = [](auto actual, auto target) {
+    const double share = static_cast<double>(actual) / static_cast<double>(target) - 1;
     return join(share > 0 ? "+" : "", fixed(100 * share, 2), "%");
   };
   constexpr std::array measures{"parameters", "FLOPs", "depth"};

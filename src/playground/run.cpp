@@ -150,11 +150,11 @@ class Runner {
   }
 
   void step() {
-    const Index own = training_.batch * training_.accumulate;
-    const Index first = (state_.step * ranks().count() + ranks().rank()) * own;
+    const Index windows_per_rank = training_.batch * training_.accumulate;
+    const Index first = (state_.step * ranks().count() + ranks().rank()) * windows_per_rank;
     std::vector<Batch> batches;
     double tokens = 0;
-    for (Index done = 0; done < own; done += training_.batch) {
+    for (Index done = 0; done < windows_per_rank; done += training_.batch) {
       batches.push_back(task_->windows(run_.stream(Split::Train), first + done, training_.batch));
       tokens += static_cast<double>(batches.back().tokens.size());
     }

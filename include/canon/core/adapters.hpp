@@ -108,8 +108,8 @@ template <class T, detail::DlTensor Tensor>
 View<T> view_of(const Tensor& tensor, const Backend auto& device, Status* status = nullptr) {
   const detail::Checks arguments("view_of", status);
   const int code = std::same_as<const T, const Bf16> ? detail::DlBfloat : detail::DlFloat;
-  const auto [own_code, bits, lanes] = tensor.dtype;
-  arguments.expect(own_code == code && bits == 8 * sizeof(T) && lanes == 1, "the tensor has type code ", own_code,
+  const auto [given_code, bits, lanes] = tensor.dtype;
+  arguments.expect(given_code == code && bits == 8 * sizeof(T) && lanes == 1, "the tensor has type code ", given_code,
                    " with ", lanes, " × ", bits, " bits, expected code ", code, " with 1 × ", 8 * sizeof(T));
   detail::check_dl_device(arguments, static_cast<int>(tensor.device.device_type), tensor.device.device_id, device);
   arguments.expect((reinterpret_cast<std::uintptr_t>(tensor.data) + tensor.byte_offset) % sizeof(T) == 0,

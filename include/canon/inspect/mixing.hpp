@@ -38,15 +38,17 @@ inline std::vector<MixingGains> mixing_gains(const StreamMaps& maps) {
   };
   std::vector<MixingGains> gains(maps.sublayers.size());
   Eigen::JacobiSVD<Matrix, Eigen::NoQRPreconditioner> svd;
-  Matrix own;
+  Matrix h_res;
   Matrix product;
   for (Index token = 0; token < tokens; ++token) {
-    const auto load = [&](Index sublayer) { own = Matrix::Map(maps.sublayers[sublayer].data() + token * n * n, n, n); };
+    const auto load = [&](Index sublayer) {
+      h_res = Matrix::Map(maps.sublayers[sublayer].data() + token * n * n, n, n);
+    };
     product.setIdentity(n, n);
     for (Index i = 0; i < std::ssize(gains); ++i) {
       load(i);
-      product = own.lazyProduct(product).eval();
-      add_gain(gains[i].own, own);
+      product = h_res.lazyProduct(product).eval();
+      add_gain(gains[i].own, h_res);
       add_gain(gains[i].from_first, product);
       if (product.hasNaN()) {
         gains[i].sum_error = gains[i].log10_condition = std::nan("");
@@ -61,7 +63,7 @@ inline std::vector<MixingGains> mixing_gains(const StreamMaps& maps) {
     product.setIdentity(n, n);
     for (Index i = std::ssize(gains) - 1; i >= 0; --i) {
       load(i);
-      product = product.lazyProduct(own).eval();
+      product = product.lazyProduct(h_res).eval();
       add_gain(gains[i].to_last, product);
     }
   }

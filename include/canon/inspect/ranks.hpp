@@ -49,12 +49,12 @@ inline std::map<std::string, MatrixRank> ranks_by_type(const Layout& layout,
     const std::vector<double> whole = values(Param{i});
     require(std::ssize(whole) == entry.size(), whole.size(), " values do not fill tensor ", entry.slices[0].name);
     for (const Slice& slice : entry.slices) {
-      const MatrixRank own = matrix_rank({whole.data() + slice.first * entry.depth, slice.size, entry.depth});
+      const MatrixRank rank = matrix_rank({whole.data() + slice.first * entry.depth, slice.size, entry.depth});
       const std::string type = detail::place_of(slice.name).type;
       const double count = ++counts[type];
       MatrixRank& mean = ranks[type];
-      mean.stable += (own.stable - mean.stable) / count;
-      mean.effective += (own.effective - mean.effective) / count;
+      mean.stable += (rank.stable - mean.stable) / count;
+      mean.effective += (rank.effective - mean.effective) / count;
     }
   }
   return ranks;

@@ -58,11 +58,11 @@ namespace canon::detail {
 template <class T>
 constexpr op::ScanTensors<T> scan_head(const op::ScanTensors<T>& all, const op::ScanForm& form, Index head, Index first,
                                        Index count) {
-  const auto own = [&](View<T> view, Index size) {
+  const auto head_part = [&](View<T> view, Index size) {
     return head_of(view, {first, count}, head * (view.cols / size) / form.heads, size);
   };
-  return {own(all.q, form.key_dim), own(all.k, form.key_dim), own(all.v, form.value_dim), own(all.g, form.decay_dim()),
-          own(all.beta, 1)};
+  return {head_part(all.q, form.key_dim), head_part(all.k, form.key_dim), head_part(all.v, form.value_dim),
+          head_part(all.g, form.decay_dim()), head_part(all.beta, 1)};
 }
 
 /// The checkpoint, of `rows` rows, that covers token `t` of sequence `i`.

@@ -49,8 +49,8 @@ class Brevo : public Task {
       std::set<Word> listed;
       const auto is_listed = [&](const Word& vertex) { return listed.contains(vertex); };
       for (const Word& vertex : list) {
-        const auto own = parents.find(vertex);
-        if (own == parents.end() || !std::ranges::all_of(own->second, is_listed)) return false;
+        const auto entry = parents.find(vertex);
+        if (entry == parents.end() || !std::ranges::all_of(entry->second, is_listed)) return false;
         if (!listed.insert(vertex).second) return false;
       }
       return is_listed(query) && listed.size() == ancestry().size();

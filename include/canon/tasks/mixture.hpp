@@ -104,9 +104,9 @@ class Mixture : public Task {
   void score(Predictor& model, const Stream& stream, Index count, Tally& tally) const override {
     for (std::size_t i = 0; i < parts_.size(); ++i) {
       detail::ShiftedPredictor shifted(model, first_token_[i], vocab());
-      Tally own;
-      parts_[i].task->score(shifted, stream, count, own);
-      for (Score& score : own.scores()) {
+      Tally part_tally;
+      parts_[i].task->score(shifted, stream, count, part_tally);
+      for (Score& score : part_tally.scores()) {
         score.measure.metric = parts_[i].name + "." + score.measure.metric;
         tally.add(score.measure, score.value, score.chance, score.count);
       }

@@ -98,13 +98,13 @@ class Structured : public detail::ScreeningTask {
   }
 
   Instance draw_mano(Random& random) const {
-    const std::vector<Token> own = mano_.draw(random, Split::Test).tokens;  // BOS LEN expression ANS value
+    const std::vector<Token> mano_tokens = mano_.draw(random, Split::Test).tokens;  // BOS LEN expression ANS value
     Instance instance{.slice = "mano"};
     instance.add(ids_.bos, false);
-    for (const Token token : std::span(own).subspan(2, own.size() - 4))
+    for (const Token token : std::span(mano_tokens).subspan(2, mano_tokens.size() - 4))
       instance.add(token < options_.modulus ? first_value_ + token : first_operator_ + token - options_.modulus, false);
     instance.add(ids_.ans, false);
-    instance.add(first_value_ + own.back(), true);
+    instance.add(first_value_ + mano_tokens.back(), true);
     instance.add(ids_.eos, false);
     return instance;
   }

@@ -49,9 +49,9 @@ class Matrix {
 
   /// Replaces each element by f(element), row by row.
   void apply(auto f) {
-    const View<T> own = view();
+    const View<T> whole = view();
     for (Index r = 0; r < rows_ && cols_ > 0; ++r)
-      std::transform(own.row(r), own.row(r) + cols_, own.row(r), std::ref(f));
+      std::transform(whole.row(r), whole.row(r) + cols_, whole.row(r), std::ref(f));
   }
 
   /// False if anything was written between the rows, or before the first.

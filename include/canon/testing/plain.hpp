@@ -163,19 +163,20 @@ inline void run(const op::ScanForward<double>& op) {
   std::vector<double> decay(n);
   for (Index h = 0; h < form.heads; ++h) {
     for_tokens(op.sequences, op.y.rows, [&](Index row, Index t) {
-      const auto own = [&](View<const double> view, Index size) {
+      const auto of_head = [&](View<const double> view, Index size) {
         return &view(row, h / (form.heads / (view.cols / size)) * size);
       };
       if (t == 0) std::fill(state.begin(), state.end(), 0.0);
-      for (Index i = 0; i < n; ++i) decay[i] = std::exp(own(op.in.g, form.decay_dim())[form.decay_per_channel ? i : 0]);
-      const double* k = own(op.in.k, n);
+      for (Index i = 0; i < n; ++i)
+        decay[i] = std::exp(of_head(op.in.g, form.decay_dim())[form.decay_per_channel ? i : 0]);
+      const double* k = of_head(op.in.k, n);
       for (Index j = 0; j < form.value_dim; ++j) {
         double* column = &state[j * n];
         for (Index i = 0; i < n; ++i) column[i] *= decay[i];
         const double u = entry_or(1, op.in.beta, row, h) *
-                         (own(op.in.v, form.value_dim)[j] - (form.delta_rule ? dot(column, k, n) : 0));
+                         (of_head(op.in.v, form.value_dim)[j] - (form.delta_rule ? dot(column, k, n) : 0));
         for (Index i = 0; i < n; ++i) column[i] += k[i] * u;
-        op.y(row, h * form.value_dim + j) = form.scale * dot(column, own(op.in.q, n), n);
+        op.y(row, h * form.value_dim + j) = form.scale * dot(column, of_head(op.in.q, n), n);
       }
     });
   }
