@@ -88,10 +88,10 @@ def blank(code: re.Match[str]) -> str:
 def simplified(text: str) -> str:
     derived = r"(?ms)^(?P<head>(?:class|struct) \w+) : (?P<base>(?:public )?detail::[^{\n]*) \{(?P<body>|.*?^)\};"
     text = close_trailing_comments(re.sub(DETAIL, blank, re.sub(derived, flattened, text)))
+    text = re.sub(r"\[\[[^\]\n]*gnu::[^\]\n]*\]\] ?", "", text)
     text = re.sub(r"(?m)^(  template <.*\n)?  friend [^;{]*detail::[^;{]*;", blank, text)
     # Functions of `detail` that are defined outside it.
-    text = re.sub(r"(?m)^(///.*\n)*(template <.*\n)?\w[^=(\n]* detail::[\w:]+\((.*\}$|(?s:.*?)^\})", blank, text)
-    return re.sub(r"\[\[[^\]\n]*gnu::[^\]\n]*\]\] ?", "", text)
+    return re.sub(r"(?m)^(///.*\n)*(template <.*\n)?\w[^=(\n]*[ :]detail::[\w:]+\((.*\}$|(?s:.*?)^\})", blank, text)
 
 
 if __name__ == "__main__":

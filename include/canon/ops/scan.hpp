@@ -21,7 +21,7 @@ constexpr Index first_checkpoint(Index i, Index first_row) { return i + first_ro
 enum class ScanMethod : std::uint8_t { Fastest, Chunked, Recurrent };
 
 /// The recurrence of GLA, Gated DeltaNet and Mamba-2. Each head has a state S, and takes these steps for token t:
-/// ```
+/// ```text
 /// S' = diag(exp g_t) S        u_t = β_t (v_t - (delta_rule ? S'ᵀ k_t : 0))
 /// S  = S' + k_t u_tᵀ          y_t = scale · Sᵀ q_t
 /// ```

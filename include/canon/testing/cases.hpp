@@ -194,7 +194,7 @@ struct AttentionCase {
 
 /// op::ScanForward and op::ScanBackward, from a state of zeros.
 struct ScanCase {
-  /// Gla has a decay for each channel. GatedDeltaNet and Mamba2 have β and one for each head.
+  /// Gla has a decay for each channel. GatedDeltaNet and Mamba2 have one for each head, and β.
   enum class Family : std::uint8_t { Gla, GatedDeltaNet, Mamba2 };
 
   Family family = Family::Gla;                  ///< Whose recurrence it is.
