@@ -14,7 +14,6 @@ void time(const TimeArguments& arguments) {
     object[name] = name.ends_with("_ms") ? Json(std::round(value * 1e4) / 1e4) : Json(std::llround(value));
     if (!arguments.json) std::cout << std::left << std::setw(18) << name << object[name].dump() << '\n';
   }
-  if (on_cpu) object["isa"] = to_string(cpu.isa());
   if (on_cpu && !arguments.json) std::cout << std::setw(18) << "isa" << to_string(cpu.isa()) << '\n';
   if (arguments.json) std::cout << object.dump() << '\n';
 }

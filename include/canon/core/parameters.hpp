@@ -21,6 +21,16 @@ View<T> part_of(View<T> whole, const ParamEntry& entry, Index first, Index size)
   return entry.is_matrix() ? whole.row_range(first, size) : whole.columns(first, size);
 }
 
+/// The initial values of a slice that is [rows, cols] in memory.
+template <class T>
+std::vector<T> initial_values(const Slice& slice, Index rows, Index cols, std::uint64_t seed) {
+  const FloatMode mode;
+  Random random(seed, slice.name);
+  std::vector<T> values(rows * cols);
+  for (Index i = 0; i < rows * cols; ++i) values[i] = convert<T>(slice.init.draw(slice.init, random, i / cols, i % cols));
+  return values;
+}
+
 }  // namespace detail
 
 /// Where the values of Parameters lie, and how they start.
@@ -151,12 +161,7 @@ class Parameters : public detail::links::Linkable {
   }
 
   void initialize(View<T> part, const Slice& slice, std::uint64_t seed) {
-    const detail::FloatMode mode;
-    Random random(seed, slice.name);
-    std::vector<T> host(part.size());
-    for (Index i = 0; i < part.size(); ++i) {
-      host[i] = detail::convert<T>(slice.init.draw(slice.init, random, i / part.cols, i % part.cols));
-    }
+    const std::vector<T> host = detail::initial_values<T>(slice, part.rows, part.cols, seed);
     device_.upload(part, View<const T>{host.data(), part.rows, part.cols});
   }
 

@@ -9,6 +9,12 @@
 
 namespace canon {
 
+class Scope;
+
+namespace detail {
+inline Scope canon_scope(const Scope& outer, std::string_view name);
+}
+
 /// A name prefix in a Layout, with the facts about the model that every layer may need.
 class Scope {
  public:
@@ -58,6 +64,7 @@ class Scope {
       slice.name.insert(0, prefix_);
       if (slice.init.draw == nullptr) slice.init = recipe.matrix(entry.depth);
     }
+    entry.canon = entry.canon || is_canon_;
     const bool is_known = is_shared_ && !entry.slices.empty() && layout_->contains(entry.slices[0].name);
     return is_known ? use_again(entry) : layout_->add(std::move(entry));
   }
@@ -122,6 +129,8 @@ class Scope {
   }
 
  private:
+  friend Scope detail::canon_scope(const Scope& outer, std::string_view name);
+
   Param use_again(const ParamEntry& entry) const {
     const Param param = layout_->find(entry.slices[0].name).param;
     const ParamEntry& first = (*layout_)[param];
@@ -135,6 +144,14 @@ class Scope {
   Layout* layout_;
   std::string prefix_;
   bool is_shared_ = false;
+  bool is_canon_ = false;
 };
+
+// An inner scope whose parameters all count as Canon's.
+inline Scope detail::canon_scope(const Scope& outer, std::string_view name) {
+  Scope inner = outer / name;
+  inner.is_canon_ = true;
+  return inner;
+}
 
 }  // namespace canon

@@ -10,9 +10,10 @@
 
 namespace canon {
 
+/// How Checkpoint::load fills the weights.
 struct LoadOptions {
   /// The model may have Canon at sites where the checkpoint has none. Their taps start at zero, so the outputs do not
-  /// change until they are trained.
+  /// change until they are trained. The other tensors of a CanonVariant start at their usual initial values.
   bool add_canon = false;
   /// Matrices stay in the mapped files, in their stored type, and cannot be trained. Only for the CPU.
   bool map = false;
@@ -22,13 +23,15 @@ struct LoadOptions {
 /// that is stored twice, to compare the copies.
 class Checkpoint {
  public:
-  explicit Checkpoint(const std::filesystem::path& directory)
-      : source_(checked_name(directory)), config_(Config::read(directory)),
+  /// `registry` has any policies and families of your own that the config names.
+  explicit Checkpoint(const std::filesystem::path& directory, const Registry& registry = {})
+      : source_(checked_name(directory)), config_(Config::read(directory, registry)),
         tensors_(std::make_shared<detail::TensorSet>(detail::read_tensors(directory, config_.json))) {
-    config_.names = detail::names_in_use(config_.names, spec(), *tensors_);
+    config_.names = detail::names_in_use(config_, *tensors_);
     drop_redundant_tensors();
   }
 
+  /// Its config.json.
   const Config& config() const { return config_; }
   /// For a DynamicModel, or for options_for with a static type.
   const ModelSpec& spec() const { return config_.spec; }
@@ -66,7 +69,7 @@ class Checkpoint {
     return directory.string();
   }
 
-  /// Some files repeat a tied head, and old Llamas store their RoPE frequencies.
+  /// Some files repeat a tied head, and a family may name other tensors that follow from the rest.
   void drop_redundant_tensors() {
     const FileTensor* head = tensors_->find(detail::head_name);
     const FileTensor* embedding = tensors_->find(config_.names.renamed(detail::embedding_name));
@@ -77,7 +80,7 @@ class Checkpoint {
       redundant.emplace_back(detail::head_name);
     }
     for (const auto& [name, tensor] : tensors_->all()) {
-      if (name.ends_with(".rotary_emb.inv_freq")) redundant.push_back(name);
+      if (config_.names.is_redundant(name)) redundant.push_back(name);
     }
     for (const std::string& name : redundant) tensors_->ignore(name);
   }
@@ -87,7 +90,7 @@ class Checkpoint {
     const DynamicModel stored(spec());
     for (const detail::StoredTensor& tensor : detail::stored_tensors(layout, config_.names)) {
       if (!tensor.param || !layout[tensor.param].canon || tensors_->find(tensor.name) != nullptr) continue;
-      if (!tensor.name.ends_with(".weight")) continue;  // A bias alone is another form of Canon, not another site.
+      if (tensor.name.ends_with(".bias")) continue;  // A bias alone is another form of Canon, not another site.
       require(
           stored.layout().contains(layout[tensor.param].slices[0].name), source_, ": tensor ", tensor.name,
           " is missing, since the checkpoint has no Canon there; load with {.add_canon = true} to start it at zero");
@@ -113,10 +116,16 @@ class Checkpoint {
   std::shared_ptr<detail::TensorSet> tensors_;
 };
 
+/// What save_checkpoint writes.
 struct SaveOptions {
-  DType type = DType::F32;
+  DType type = DType::F32;             ///< Of the stored tensors.
   Index shard_bytes = Index{5} << 30;  ///< A larger model is cut into files of at most this size, or of one tensor.
-  Json extra_config = Json::object();  ///< Keys to carry over, such as the config that the model was loaded from.
+  /// Keys to carry over, such as the config that the model was loaded from. Those that describe a model are dropped.
+  Json extra_config = Json::object();
+  /// The `model_type` to write, such as "llama". A model that does not fit is refused, with the setting at fault. Left
+  /// empty, it is the first family that fits, or else "canon".
+  std::string format{};
+  Registry registry{};  ///< For families of your own. Your policies are saved without it.
 };
 
 namespace detail {
@@ -142,7 +151,7 @@ template <class S, class T, class Device>
 void save_checkpoint(const std::filesystem::path& directory, const LanguageModel<S>& model,
                      const Parameters<T, Device>& weights, const SaveOptions& options = {}) {
   detail::check_same_parameters(model.layout(), weights.layout(), "weights");
-  Config config = Config::of(describe(model), options.extra_config);
+  Config config = Config::of(describe(model), options.extra_config, options.format, options.registry);
   detail::check_described_tensors(model.layout(), DynamicModel(config.spec).layout());
   config.json["torch_dtype"] =
       std::array{"float32", "float64", "bfloat16", "float16"}[static_cast<std::size_t>(options.type)];

@@ -1,106 +1,134 @@
 // config.json, to and from a ModelSpec.
 #pragma once
 
-#include <canon/io/families/linear_attention.hpp>
-#include <canon/io/families/llama.hpp>
-#include <canon/io/families/mamba.hpp>
-#include <canon/io/families/own.hpp>
+#include <canon/io/families/table.hpp>
 #include <canon/model/dynamic_model.hpp>
 #include <filesystem>
+#include <optional>
+#include <span>
 
 namespace canon {
 
 namespace detail {
 
-/// Keys that describe a model or its files, but that not every config has. Carried over from another config, they could
-/// contradict the model that is being saved.
-inline constexpr std::array model_keys{"architectures",
-                                       "auto_map",
-                                       "canon_activation",
-                                       "canon_bias",
-                                       "canon_frozen",
-                                       "canon_kernel",
-                                       "canon_residual",
-                                       "canon_set",
-                                       "dtype",
-                                       "expand",
-                                       "mlp_type",
-                                       "num_experts",
-                                       "original_max_position_embeddings",
-                                       "partial_rotary_factor",
-                                       "qk_norm",
-                                       "rope_dim",
-                                       "rope_parameters",
-                                       "rope_version",
-                                       "transformers_weights",
-                                       "unused_conv_bias"};
+/// Calls a family's function, and reports a user's own mistakes with JSON as the library's errors are.
+auto calling_family(const auto& call) {
+  try {
+    return call();
+  } catch (const Json::exception& error) {
+    fail(excerpt(error.what(), 300));
+  }
+}
 
-/// A model's config with the keys of `extra` that it has no say in.
-inline Json with_extra_keys(const Json& config, const Json& extra) {
+/// A model's config with the keys of `extra` that no family has a say in. Those could contradict the model.
+inline Json with_extra_keys(const Json& config, const Json& extra, const Family& family, std::span<const Family> all) {
   // Transformers takes a missing id to be the family's usual one, and would stop generating at that token.
   Json merged{{"bos_token_id", nullptr}, {"eos_token_id", nullptr}, {"pad_token_id", nullptr}};
-  if (config["model_type"] == "mixtral") merged["router_aux_loss_coef"] = default_router_coefficient;
-  merged.update(extra);
-  for (const char* key : model_keys) merged.erase(key);
+  merged.update(family.defaults);
+  Json kept = extra;
+  for (const Family& other : all) {
+    for (const std::string& key : other.keys) kept.erase(key);
+  }
+  merged.update(kept);
   const Json padding = merged["pad_token_id"];
   merged.update(config);
-  if (padding.is_number_integer() && config.contains("pad_token_id") &&
+  merged["model_type"] = family.model_type;
+  if (padding.is_number_integer() && config.contains("pad_token_id") && config.contains("vocab_size") &&
       padding == config["pad_token_id"].get<Index>() - config["vocab_size"].get<Index>())
     merged["pad_token_id"] = padding;  // The same token, counted from the end.
   return merged;
+}
+
+/// "blocks.0.mixer" for the JSON pointer "/blocks/0/mixer".
+inline std::string dotted(const std::string& pointer) {
+  std::string key = pointer.substr(1);
+  std::replace(key.begin(), key.end(), '/', '.');
+  return key;
+}
+
+/// Refuses a config that reads back as another model than it was written for, and names the first setting that differs.
+inline void check_reads_back(const ModelSpec& spec, ModelSpec read) {
+  // A config always has these two, where a model may leave them open.
+  read.init_deviation = spec.init_deviation;
+  if (spec.padding_token < 0) read.padding_token = spec.padding_token;
+  if (read == spec) return;
+  require(read.block.size() == spec.block.size(), "it cannot say that the layers differ");
+  const Json wanted = FieldWriter::json(spec).flatten();
+  const Json got = FieldWriter::json(read).flatten();
+  for (const bool only_types : {true, false}) {  // Another type explains the other keys that differ with it.
+    for (const auto& item : wanted.items()) {
+      if (only_types && !item.key().ends_with("/type")) continue;
+      if (got.value(item.key(), Json()) != item.value()) fail("it cannot say that ", dotted(item.key()), " is ", shown(item.value()));
+    }
+  }
+  fail("its config reads back as another model");
 }
 
 }  // namespace detail
 
 /// A config that has been checked in full. Any setting that changes the mathematics was applied, or else refused.
 struct Config {
-  Json json;
+  Json json;       ///< The whole of config.json.
   ModelSpec spec;  ///< With every default filled in.
   detail::TensorNames names;
+  /// Why of() chose the type `canon`, which other programs do not open. Empty if it chose another, or was told to.
+  std::string fallback_reason{};
+  std::vector<detail::TensorNames> other_names{};
 
-  /// `source` names the config in errors.
-  static Config parse(const Json& json, const std::string& source = "config") {
-    constexpr std::array types{"llama",       "LlamaCanon", "mixtral", "GLACanon", "GatedDeltaNetCanon",
-                               "Mamba2Canon", "mamba",      "canon"};
-    constexpr std::array readers{
-        detail::read_llama,           detail::read_llama,  detail::read_mixtral, detail::read_gla,
-        detail::read_gated_delta_net, detail::read_mamba2, detail::read_mamba1,  detail::read_own};
+  /// `source` names the config in errors. `registry` has any policies and families of your own that it needs.
+  static Config parse(const Json& json, const std::string& source = "config", const Registry& registry = {}) {
     require(json.is_object(), source, ": a config must be a JSON object");
-    const detail::Fields fields(json, source + ": ");
-    fields.expect(!fields.has("quantization_config"), "quantization_config", "null: quantised weights are not read");
-    const detail::Described described = readers[fields.choice("model_type", types, "")](fields);
-    return {json, detail::with_prefix(source + ": ", [&] { return describe(DynamicModel(described.spec)); }),
-            described.names};
+    return detail::with_prefix(source + ": ", [&] {
+      const detail::Fields fields(json, "");
+      fields.expect(!fields.has("quantization_config"), "quantization_config", "null: quantised weights are not read");
+      const std::vector<Family> families = detail::all_families(registry);
+      std::vector<const char*> types(families.size());
+      std::ranges::transform(families, types.begin(), [](const Family& family) { return family.model_type.c_str(); });
+      return read_as(families[fields.choice("model_type", types, "")], json);
+    });
   }
 
   /// From a config file, or from the config.json in a directory.
-  static Config read(const std::filesystem::path& path) {
+  static Config read(const std::filesystem::path& path, const Registry& registry = {}) {
     const std::filesystem::path file = detail::is_folder(path) ? path / "config.json" : path;
-    return parse(detail::read_json(file), file.string());
+    return parse(detail::read_json(file), file.string(), registry);
   }
 
-  /// In the authors' format if that says all there is to say of the model, and otherwise in the library's own. Keys
-  /// of `extra`, such as token ids, are added where the config has none of that name.
-  static Config of(const ModelSpec& given, const Json& extra = Json::object()) {
+  /// The config of a model, as save_checkpoint writes it. The other arguments are as in SaveOptions.
+  static Config of(const ModelSpec& given, const Json& extra = Json::object(), const std::string& format = "", const Registry& registry = {}) {
     require(extra.is_object(), "the extra keys of a config must be a JSON object");
+    require(extra.value("quantization_config", Json()).is_null(), "config: quantization_config must be null: quantised weights are not written");
     const ModelSpec spec = describe(DynamicModel(given));
-    const auto with_extra = [&](const Json& config) { return parse(detail::with_extra_keys(config, extra)); };
-    try {
-      Config family = with_extra(
-          std::visit([&](const auto& mixer) { return detail::write_family(spec, mixer); }, spec.block[0].mixer));
-      ModelSpec same_start = family.spec;
-      same_start.init_deviation = spec.init_deviation;
-      if (spec.padding_token < 0) same_start.padding_token = spec.padding_token;  // `extra` may have a pad_token_id.
-      if (same_start == spec) return family;
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the family has no words for this model.
+    const Registry known = detail::RegistryAccess::with_policies_of(spec, registry);
+    const std::vector<Family> families = detail::all_families(known);
+    const std::string mixers = detail::join("the token mixer ", detail::name_of(spec.block[0].mixer).stored, " with the channel mixer ", detail::name_of(spec.block[0].mlp).stored);
+
+    if (!format.empty()) {
+      const auto family = std::ranges::find(families, format, &Family::model_type);
+      require(family != families.end() && family->write, "format is ", detail::excerpt(format), ", which is no model_type that can be written");
+      return detail::with_prefix("the format " + format + " does not fit: ", [&] {
+        std::optional<Config> config = write_as(*family, spec, extra, families);
+        if (!config) detail::fail("it does not have ", mixers);
+        return *std::move(config);
+      });
     }
-    return with_extra(detail::write_own(spec));
+    std::string reason = "no other format has " + mixers;
+    for (const Family& family : std::span(families).first(families.size() - 1)) {
+      try {
+        if (std::optional<Config> config = write_as(family, spec, extra, families)) return *std::move(config);
+      } catch (const Error& error) {
+        reason = detail::join("the format ", family.model_type, " does not fit: ", error.what());
+      }
+    }
+    Config config = of(spec, extra, detail::own_model_type, registry);
+    config.fallback_reason = reason;
+    return config;
   }
 
   /// The parameters in a file, which may include some that the model never uses.
   Index stored_parameter_count(const Layout& layout) const {
     Index count = layout.parameter_count();
-    for (const auto& [name, shape] : names.unused) count += detail::element_count(shape);
+    for (const auto& [name, shape] : names.unused()) count += detail::element_count(shape);
     return count;
   }
   /// How many of those belong to the mixers' own convolutions.
@@ -110,6 +138,23 @@ struct Config {
       if (tensor.name.find("conv1d.") != std::string::npos) count += detail::element_count(tensor.shape);
     }
     return count;
+  }
+
+ private:
+  static Config read_as(const Family& family, const Json& json) {
+    const FamilyModel model = detail::calling_family([&] { return family.read(json); });
+    Config config{.json = json, .spec = describe(DynamicModel(model.spec)), .names = {.rules = model.rules, .layers = model.spec.layers}};
+    for (const auto& rules : model.other_rules) config.other_names.push_back({.rules = rules, .layers = model.spec.layers});
+    return config;
+  }
+
+  /// Nothing if the family is for other mixers. Throws if it is for these, but cannot say all of the model.
+  static std::optional<Config> write_as(const Family& family, const ModelSpec& spec, const Json& extra, std::span<const Family> all) {
+    const Json written = family.write ? detail::calling_family([&] { return family.write(spec); }) : Json();
+    if (written.is_null()) return std::nullopt;
+    Config config = read_as(family, detail::calling_family([&] { return detail::with_extra_keys(written, extra, family, all); }));
+    detail::check_reads_back(spec, config.spec);
+    return config;
   }
 };
 
@@ -123,6 +168,7 @@ inline Json forward_settings(const ModelSpec& spec, Index layer) {
     experts->options.capacity = experts->options.balance = experts->options.z_loss = 0;
   if (auto* mamba = std::get_if<Mamba2Options>(&block.mixer)) mamba->conv_bias = mamba->conv && mamba->conv_bias;
   Json settings = FieldWriter::json(block);
+  if (!block.canon_variant) settings["canon"]["type"] = library_form;
   settings.update({{"norm_eps", spec.norm_eps},
                    {"tied", spec.tied},
                    {"layers", spec.layers},
@@ -138,14 +184,12 @@ inline void check_same_mathematics(const ModelSpec& stored, const ModelSpec& mod
     const Json have = forward_settings(model, layer);
     const Json want = forward_settings(stored, layer);
     const bool has_canon = want["/canon/sites"] != "";
-    require(!add_canon || have["/canon/residual"] == true || have["/canon/sites"] == want["/canon/sites"], source,
+    require(!add_canon || have.value("/canon/residual", Json(true)) != false || have["/canon/sites"] == want["/canon/sites"], source,
             ": add_canon needs Canon with a residual, or zero taps would erase their input");
     for (const auto& item : want.items()) {
       if (add_canon && (item.key() == "/canon/sites" || (!has_canon && item.key().starts_with("/canon/")))) continue;
       if (!have.contains(item.key()) || have[item.key()] == item.value()) continue;
-      std::string key = item.key().substr(1);
-      std::replace(key.begin(), key.end(), '/', '.');
-      fail(source, ": in layer ", layer, ", ", key, " is ", item.value().dump(), " in the checkpoint but ",
+      fail(source, ": in layer ", layer, ", ", dotted(item.key()), " is ", item.value().dump(), " in the checkpoint but ",
            have[item.key()].dump(), " in the model");
     }
   }

@@ -2,8 +2,9 @@
 #pragma once
 
 #include <canon/io/safetensors.hpp>
+#include <canon/io/tensor_rules.hpp>
 #include <canon/layers/gradients.hpp>
-#include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -11,26 +12,6 @@
 namespace canon {
 
 namespace detail {
-
-/// How a family of models names its tensors. The default keeps the names of the parameter table.
-struct TensorNames {
-  /// Each replaces a part of a name, in this order.
-  std::vector<std::pair<std::string, std::string>> renames{};
-  /// If set, an MLP's gate and up projections are one tensor with this name.
-  std::string joined_mlp{};
-  /// Tensors that the family's files hold but never use, by their names before renaming.
-  std::vector<std::pair<std::string, TensorShape>> unused{};
-  /// If positive, each of the two projections of this many experts is one tensor, whose first dimension they are.
-  Index stacked_experts = 0;
-
-  std::string renamed(std::string name) const {
-    for (const auto& [from, to] : renames) {
-      const std::size_t at = name.find(from);
-      if (at != std::string::npos) name.replace(at, from.size(), to);
-    }
-    return name;
-  }
-};
 
 /// One tensor of a file: `size` rows or channels of a parameter from `first`. An unused one has no parameter.
 struct StoredTensor {
@@ -55,43 +36,28 @@ std::vector<T> transposed_copy(const std::vector<T>& values, Index rows, Index c
   return result;
 }
 
-/// The one tensor that holds all of a parameter's slices, if the family joins them.
-inline std::optional<StoredTensor> joined_tensor(const Layout& layout, Param param, const TensorNames& names) {
-  const ParamEntry& entry = layout[param];
-  const auto whole = [&](std::string_view ending, const std::string& new_ending, TensorShape shape) {
-    const std::string& first = entry.slices[0].name;
-    const std::size_t at = first.find(ending);
-    if (at == std::string::npos) return std::optional<StoredTensor>();
-    return std::optional(StoredTensor{.name = names.renamed(std::string(first).replace(at, ending.size(), new_ending)),
-                                      .shape = std::move(shape),
-                                      .param = param,
-                                      .size = entry.length()});
-  };
-  if (!names.joined_mlp.empty())
-    return whole(".mlp.gate_proj.", ".mlp." + names.joined_mlp + ".", stored_shape(entry, entry.length()));
-  if (names.stacked_experts == 0) return std::nullopt;
-  const TensorShape stack{names.stacked_experts, entry.length() / names.stacked_experts, entry.depth};
-  const auto inputs = whole(".experts.0.gate_proj.weight", ".experts.gate_up_proj", stack);
-  return inputs ? inputs : whole(".experts.0.down_proj.weight", ".experts.down_proj", stack);
-}
-
 inline std::vector<StoredTensor> stored_tensors(const Layout& layout, const TensorNames& names = {}) {
   std::vector<StoredTensor> tensors;
   for (Index i = 0; const ParamEntry& entry : layout.params()) {
     const Param param{i++};
-    if (const auto joined = joined_tensor(layout, param, names)) {
-      tensors.push_back(*joined);
-      continue;
-    }
     for (const Slice& slice : entry.slices) {
-      tensors.push_back({.name = names.renamed(slice.name),
-                         .shape = stored_shape(entry, slice.size),
-                         .param = param,
-                         .first = slice.first,
-                         .size = slice.size});
+      const auto [name, rule] = names.find(slice.name);
+      const bool joins = rule != nullptr && rule->kind == TensorRule::Kind::Joined;
+      const Index size = joins ? entry.length() : slice.size;
+      TensorShape shape = stored_shape(entry, size);
+      if (joins && rule->stack > 0) {
+        require(entry.is_matrix() && size % rule->stack == 0, "tensor ", slice.name, " cannot start a stack of ", rule->stack);
+        shape = {rule->stack, size / rule->stack, entry.depth};
+      }
+      require(!joins || slice.first == 0, "a joined rule must name the first slice of its parameter, not ", slice.name);
+      tensors.push_back({.name = name, .shape = shape, .param = param, .first = slice.first, .size = size});
+      if (joins) break;
     }
   }
-  for (const auto& [name, shape] : names.unused) tensors.push_back({.name = names.renamed(name), .shape = shape});
+  for (const auto& [name, shape] : names.unused()) tensors.push_back({.name = name, .shape = shape});
+  std::set<std::string_view> taken;
+  for (const StoredTensor& tensor : tensors)
+    require(taken.insert(tensor.name).second, "the family's rules give two tensors the name ", tensor.name);
   return tensors;
 }
 

@@ -48,16 +48,21 @@ class TensorSet {
       require(names.contains(name), tensor.label, " has no place in the model");
   }
 
-  /// After check(). Missing tensors become zeros, and bound ones are left alone.
+  /// After check(). Missing taps become zeros, other missing tensors take their initial values, and bound ones are left alone.
   template <class T, class Device>
   void copy_to(Parameters<T, Device>& weights, const std::vector<StoredTensor>& wanted) const {
     for (const StoredTensor& stored : wanted) {
       if (!stored.param || weights.is_bound(stored.param)) continue;
       const ParamEntry& entry = weights.layout()[stored.param];
       const View<T> part = part_of(weights.writable(stored.param), entry, stored.first, stored.size);
-      std::vector<T> host =
-          find(stored.name) != nullptr ? find(stored.name)->template floats<T>() : std::vector<T>(part.size());
-      if (!entry.is_matrix()) host = transposed_copy(host, part.cols, part.rows);
+      std::vector<T> host(part.size());
+      if (const FileTensor* tensor = find(stored.name)) {
+        host = tensor->template floats<T>();
+        if (!entry.is_matrix()) host = transposed_copy(host, part.cols, part.rows);
+      } else if (entry.role != Role::Taps) {
+        const Slice& slice = *std::ranges::find(entry.slices, stored.first, &Slice::first);
+        host = initial_values<T>(slice, part.rows, part.cols, 0);
+      }
       weights.device().upload(part, View<const T>{host.data(), part.rows, part.cols});
     }
   }
@@ -73,12 +78,12 @@ class TensorSet {
     copy_to(weights, wanted);
   }
 
-  /// After check(). The slices of the matrices that can be used where they lie, by name.
+  /// After check(). The slices of the matrices that can be used where they lie, by name. Canon's stay writable.
   std::map<std::string, AnyView> mappable(const Layout& layout, const std::vector<StoredTensor>& wanted) const {
     std::map<std::string, AnyView> views;
     std::set<Index> misaligned;
     for (const StoredTensor& stored : wanted) {
-      if (!stored.param || !layout[stored.param].is_matrix()) continue;
+      if (!stored.param || !layout[stored.param].is_matrix() || layout[stored.param].canon) continue;
       const FileTensor& tensor = *find(stored.name);
       const AnyView whole(tensor.bytes.data(), tensor.float_type(), stored.size, layout[stored.param].depth);
       if (reinterpret_cast<std::uintptr_t>(whole.data) % size_of(whole.type) != 0)
@@ -110,6 +115,7 @@ void save_weights(const std::filesystem::path& file, const Parameters<T, Device>
   staged.commit();
 }
 
+/// How strict load_weights is.
 struct LoadWeightsOptions {
   /// Refuses a file that was saved with other options, such as another number of heads, even if its tensors fit.
   bool check_options = true;

@@ -8,11 +8,20 @@
 
 namespace canon {
 
-/// A and C follow the two norms. B is on the token mixer's input projections, and D on the channel mixer's.
+/// A set of a block's four sites. A and C follow the two norms. B is on the token mixer's input projections, and D on
+/// the channel mixer's. The sets are None, A, B, AB, C, AC, BC, ABC, D, AD, BD, ABD, CD, ACD, BCD and ABCD.
 enum class At : std::uint8_t { None, A, B, AB, C, AC, BC, ABC, D, AD, BD, ABD, CD, ACD, BCD, ABCD };
 
+/// The spellings of At.
+template <>
+inline constexpr std::array stored_names<At>{"",  "A",  "B",  "AB",  "C",  "AC",  "BC",  "ABC",
+                                             "D", "AD", "BD", "ABD", "CD", "ACD", "BCD", "ABCD"};
+
+/// The sites in either set.
 constexpr At operator|(At a, At b) { return static_cast<At>(static_cast<unsigned>(a) | static_cast<unsigned>(b)); }
+/// The sites in both sets.
 constexpr At operator&(At a, At b) { return static_cast<At>(static_cast<unsigned>(a) & static_cast<unsigned>(b)); }
+/// True if `sites` has all of `site`.
 constexpr bool contains(At sites, At site) { return (sites & site) == site; }
 
 /// The letters of the sites, in order.
@@ -37,39 +46,62 @@ constexpr At sites_in(std::string_view letters) {
 
 }  // namespace detail
 
+/// Where a block has the library's Canon, and in what form.
 struct CanonSettings {
-  At sites = At::ABCD;
-  Index taps = 4;
-  bool residual = true;
-  bool silu = false;
-  bool bias = false;
-  bool frozen = false;  ///< The taps keep their random initial values.
+  At sites = At::ABCD;   ///< Those that have a Canon layer.
+  Index taps = 4;        ///< How many tokens it weighs, the current one included.
+  bool residual = true;  ///< The input is added to the convolution.
+  bool silu = false;     ///< SiLU follows the convolution, before the residual.
+  bool bias = false;     ///< Each channel of the convolution has a bias.
+  bool frozen = false;   ///< The taps keep their random initial values.
 
   bool operator==(const CanonSettings&) const = default;
+  /// Calls f(key, member) for each member, as a config stores it.
+  static void fields(auto& options, auto& f) {
+    f("sites", options.sites);
+    f("taps", options.taps);
+    f("residual", options.residual);
+    f("silu", options.silu);
+    f("bias", options.bias);
+    f("frozen", options.frozen);
+  }
 };
 
 namespace detail {
+
+/// Each site records under this option whose layer it holds, since a variant's tensors may look like the library's.
+inline constexpr const char* form_option = "canon_form";
+inline constexpr const char* library_form = "canon";
+
+/// Where the layer at a site registers its tensors. `width` is zero if the mixer has no such site.
+inline Scope site_scope(const Scope& scope, At site, Index width) {
+  scope.expect(width > 0, "this mixer has no place for Canon-", to_string(site));
+  return canon_scope(scope, "canon" + to_string(site));
+}
 
 /// The Canon layer at one site. If the settings leave that site out, it registers nothing and returns its input.
 class CanonLayer {
  public:
   [[gnu::noinline]] CanonLayer(const Scope& scope, At site, Index width, const CanonSettings& settings) {
     if (!contains(settings.sites, site)) return;
-    scope.expect(width > 0, "this mixer has no place for Canon-", to_string(site));
+    const Scope inside = site_scope(scope, site, width);
     const Index taps = scope.check_size("the number of Canon taps", settings.taps, max_repeats);
-    const Scope own = scope / ("canon" + to_string(site));
-    conv_.taps = own.param({Role::Taps, taps, {{"weight", width, Init::fan_in(taps)}}, settings.frozen, true});
-    conv_.history = own.state(taps - 1, width);
+    const auto param = [&](Role role, const char* name, Index depth, Init init) {
+      return inside.param({.role = role, .depth = depth, .slices = {Slice{.name = name, .size = width, .init = init}}, .frozen = settings.frozen});
+    };
+    conv_.taps = param(Role::Taps, "weight", taps, Init::fan_in(taps));
+    conv_.history = inside.state(taps - 1, width);
     conv_.options = {.residual = settings.residual, .silu = settings.silu};
-    if (settings.bias)
-      conv_.options.bias = own.param({Role::Vector, 1, {{"bias", width, Init::constant(0)}}, settings.frozen, true});
-    own.record("residual", settings.residual);
-    own.record("silu", settings.silu);
-    own.count({.flops = static_cast<double>(2 * taps * width)});
+    if (settings.bias) conv_.options.bias = param(Role::Vector, "bias", 1, Init::constant(0));
+    inside.record(form_option, library_form);
+    inside.record("residual", settings.residual);
+    inside.record("silu", settings.silu);
+    inside.count({.flops = static_cast<double>(2 * taps * width)});
   }
 
   explicit operator bool() const { return static_cast<bool>(conv_.taps); }
-  const detail::Conv& parts() const { return conv_; }
+  /// What a fusion can run in this layer's place, or null if the site is empty.
+  const Conv* fusable() const { return conv_.taps ? &conv_ : nullptr; }
 
   auto operator()(auto& ctx, auto x) const {
     return conv_.taps ? conv(ctx, x, conv_.taps, conv_.history, conv_.options) : x;
@@ -88,12 +120,16 @@ struct EmptySite {
 
 }  // namespace detail
 
-/// What may follow the sites in `Canon<...>`, in any order.
+/// After the sites in `Canon<...>`: this many taps in place of four. The modifiers come in any order.
 template <int Count>
 struct Taps {};
+/// A modifier of Canon: the input is not added to the convolution.
 struct WithoutResidual {};
+/// A modifier of Canon: SiLU follows the convolution.
 struct WithSilu {};
+/// A modifier of Canon: each channel has a bias.
 struct WithBias {};
+/// A modifier of Canon: the taps keep their random initial values.
 struct Frozen {};
 
 namespace detail {
@@ -106,7 +142,7 @@ struct StaticCanon {
   using Layer = std::conditional_t<contains(Sites, Site), CanonLayer, EmptySite>;
 
   static constexpr At required_sites = Sites;
-  static constexpr CanonSettings settings(Options) { return {Sites, TapCount, Residual, Silu, Bias, IsFrozen}; }
+  static constexpr CanonSettings settings(Options) { return {.sites = Sites, .taps = TapCount, .residual = Residual, .silu = Silu, .bias = Bias, .frozen = IsFrozen}; }
 };
 
 template <class Modifier>
@@ -140,6 +176,7 @@ struct ResolveCanon {
 template <At Sites = At::ABCD, class... Modifiers>
 using Canon = typename detail::ResolveCanon<Sites, Modifiers...>::Type;
 
+/// No Canon layer at any site.
 using NoCanon = Canon<At::None>;
 
 /// Canon whose sites and form are options. It gives the same numbers as the static type.

@@ -7,6 +7,7 @@
 
 #include <canon/layers/context.hpp>
 #include <canon/ops/all.hpp>
+#include <utility>
 
 namespace canon {
 
@@ -22,6 +23,7 @@ template <class T, class D>
   return y;
 }
 
+/// The same values in other memory.
 template <class T, class D>
 Tensor<T> copy(Context<T, D>& ctx, Tensor<T> x, Tensor<T> into = {}) {
   return add(ctx, x, {}, into);
@@ -88,10 +90,12 @@ Tensor<T> linear(Context<T, D>& ctx, Tensor<T> x, Param weight, Param bias = {},
   return detail::linear(ctx, x, weight, bias, {}, into);
 }
 
+/// The form of a causal convolution.
 struct ConvOptions {
-  Param bias{};
-  bool residual = false;
-  bool silu = false;
+  Param bias{};           ///< [1, C], added to the sum over the taps.
+  bool residual = false;  ///< The input is added to the result.
+  bool silu = false;      ///< SiLU follows the bias, and comes before the residual.
+  Index dilation = 1;     ///< The taps lie this many tokens apart. It costs as much as having taps between them.
 };
 
 namespace detail {
@@ -104,36 +108,56 @@ struct Conv {
 
   template <class T, class D>
   op::CanonForward<T> forward(const Context<T, D>& ctx, View<T> x, View<T> y) const {
-    return {x,
-            values_of(ctx, taps),
-            y,
-            ctx.state(history),
-            values_of(ctx, options.bias),
-            options.residual,
-            options.silu,
-            ctx.sequences};
+    return {.x = x, .taps = values_of(ctx, taps), .y = y, .history = ctx.state(history), .bias = values_of(ctx, options.bias), .residual = options.residual, .silu = options.silu, .sequences = ctx.sequences};
   }
   template <class T, class D>
   op::CanonBackward<T> backward(const Tape<T, D>& tape, const op::CanonForward<T>& op, View<T> dy, View<T> dx) const {
-    return {op.x,    op.taps,     dy,      dx,           tape.gradient(taps),        {},
-            op.bias, op.residual, op.silu, op.sequences, tape.gradient(options.bias)};
+    return {.x = op.x, .taps = op.taps, .dy = dy, .dx = dx, .dtaps = tape.gradient(taps), .bias = op.bias, .residual = op.residual, .silu = op.silu, .sequences = op.sequences, .dbias = tape.gradient(options.bias)};
   }
 };
 
+/// Runs a dilated convolution as a plain one, with rows of zeros between its taps.
+template <class T, class D>
+[[gnu::noinline]] void run_dilated(Context<T, D>& ctx, const Conv& layer, Tensor<T> x, Tensor<T> y) {
+  op::CanonForward<T> forward = layer.forward(ctx, x.view, y.view);
+  const Index taps = forward.taps.rows;
+  const Index dilation = layer.options.dilation;
+  require(dilation >= 1 && dilation <= max_repeats, "conv: dilation is ", dilation, ", but must be from 1 to ", max_repeats);
+  const auto rows_with_taps = [=](auto all) { return decltype(all){all.data, taps, all.cols, dilation * all.cols}; };
+  const View<T> wide = ctx.arena.template matrix<T>((taps - 1) * dilation + 1, x.cols());
+  const View<Accum<T>> dwide = ctx.template saved<Accum<T>>(wide.rows, wide.cols);
+  if (!ctx.arena.is_measuring()) ctx.weights.device().zero(wide);
+  ctx.run(op::Add<T>{.a = forward.taps, .y = rows_with_taps(wide)});
+  forward.taps = wide;
+  ctx.run(forward);
+  ctx.record([=](Tape<T, D>& tape) {
+    op::CanonBackward<T> backward = layer.backward(tape, forward, tape.gradient(y), tape.overwrite(x));
+    const View<Accum<T>> dtaps = std::exchange(backward.dtaps, dwide);
+    tape.device().zero(dwide);
+    tape.run(backward);
+    if (dtaps) tape.run(op::Add<Accum<T>>{.a = rows_with_taps(dwide), .b = dtaps, .y = dtaps});
+  });
+}
+
 }  // namespace detail
 
-/// A causal convolution of each channel. `taps` is [K, C], and `history` a state of [K - 1, C].
+/// A causal convolution of each channel. `taps` is [K, C], oldest first, and `history` a state of
+/// [(K - 1) × dilation, C].
 template <class T, class D>
 [[gnu::noinline]] Tensor<T> conv(Context<T, D>& ctx, Tensor<T> x, Param taps, State history, ConvOptions options = {}) {
-  const detail::Conv layer{taps, history, options};
+  const detail::Conv layer{.taps = taps, .history = history, .options = options};
   const Tensor<T> y = ctx.tensor(x.rows(), x.cols());
+  if (options.dilation != 1) {
+    detail::run_dilated(ctx, layer, x, y);
+    return y;
+  }
   const op::CanonForward<T> op = layer.forward(ctx, x.view, y.view);
   ctx.run(op);
   ctx.record([=](Tape<T, D>& tape) { tape.run(layer.backward(tape, op, tape.gradient(y), tape.overwrite(x))); });
   return y;
 }
 
-/// `gain` may be absent.
+/// x / √(mean(x²) + eps) ⊙ gain, for each group of channels. `gain` may be absent.
 template <class T, class D>
 [[gnu::noinline]] Tensor<T> rms_norm(Context<T, D>& ctx, Tensor<T> x, Param gain, op::Norm norm, Tensor<T> into = {}) {
   const Tensor<T> y = into ? into : ctx.tensor(x.rows(), x.cols());
@@ -169,12 +193,13 @@ template <class T, class D>
   return y;
 }
 
+/// function(x)
 template <class T, class D>
 Tensor<T> activate(Context<T, D>& ctx, Tensor<T> x, Activation function) {
   return glu(ctx, x, {}, function);
 }
 
-/// `bias` may be absent.
+/// ln(1 + exp(x + bias)), in the given form. `bias` may be absent.
 template <class T, class D>
 [[gnu::noinline]] Tensor<T> softplus(Context<T, D>& ctx, Tensor<T> x, Param bias, op::Softplus form = {}) {
   const Tensor<T> y = ctx.tensor(x.rows(), x.cols());

@@ -72,10 +72,16 @@ template <class T, class D>
   return y;
 }
 
+/// A site that may hold the library's Canon layer.
+template <class Site>
+concept Fusable = requires(const Site& site) {
+  { site.fusable() } -> std::same_as<const Conv*>;
+};
+
 template <class T, class D, class Site>
 Tensor<T> norm_then_site(Context<T, D>& ctx, const RmsNorm& norm, const Site& site, Tensor<T> x) {
-  if constexpr (std::same_as<Site, CanonLayer>) {
-    if (site) return detail::fused_norm_canon(ctx, norm, site.parts(), x);
+  if constexpr (Fusable<Site>) {
+    if (const Conv* conv = site.fusable()) return detail::fused_norm_canon(ctx, norm, *conv, x);
   }
   return site(ctx, norm(ctx, x));
 }
@@ -84,8 +90,8 @@ Tensor<T> norm_then_site(Context<T, D>& ctx, const RmsNorm& norm, const Site& si
 template <class T, class D, class Site>
 Tensor<T> site_then_rotate(Context<T, D>& ctx, const Site& site, Tensor<T> qkv, const op::QkRotation& rotation) {
   if (rotation.query.heads == 0) return site(ctx, qkv);
-  if constexpr (std::same_as<Site, CanonLayer>) {
-    if (site) return detail::fused_canon_rotate(ctx, site.parts(), qkv, rotation);
+  if constexpr (Fusable<Site>) {
+    if (const Conv* conv = site.fusable()) return detail::fused_canon_rotate(ctx, *conv, qkv, rotation);
   }
   const Tensor<T> y = site(ctx, qkv);
   const Index size = rotation.query.head_dim;
@@ -97,8 +103,8 @@ Tensor<T> site_then_rotate(Context<T, D>& ctx, const Site& site, Tensor<T> qkv, 
 /// The first half of the site's output gates the second.
 template <class T, class D, class Site>
 Tensor<T> site_then_gate(Context<T, D>& ctx, const Site& site, Tensor<T> x, Activation function) {
-  if constexpr (std::same_as<Site, CanonLayer>) {
-    if (site) return detail::fused_canon_gate(ctx, site.parts(), x, function);
+  if constexpr (Fusable<Site>) {
+    if (const Conv* conv = site.fusable()) return detail::fused_canon_gate(ctx, *conv, x, function);
   }
   const auto [gate, value] = site(ctx, x).split(x.cols() / 2, x.cols() / 2);
   return glu(ctx, gate, value, function);

@@ -3,22 +3,30 @@
 
 #include <canon/core/scope.hpp>
 #include <canon/layers/context.hpp>
+#include <canon/layers/description.hpp>
 #include <concepts>
 
 namespace canon {
 
+/// For what mixes along the sequence, such as Attention.
 struct TokenMixerSlot {};
+/// For what mixes the channels of each token, such as SwiGlu.
 struct ChannelMixerSlot {};
+/// For what runs at the sites A to D, such as Canon. See CanonVariant.
 struct CanonSlot {};
+/// For what joins a sublayer's output to the stream, such as Residual.
 struct ResidualSlot {};
+/// For what looks up tokens before a block's two halves, such as Engram.
 struct MemorySlot {};
 
+/// A type that names its slot and its options.
 template <class P>
 concept Policy = requires {
   typename P::Slot;
   typename P::Options;
 };
 
+/// A policy for this slot.
 template <class P, class Slot>
 concept Fills = Policy<P> && std::same_as<typename P::Slot, Slot>;
 

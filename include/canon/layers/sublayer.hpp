@@ -17,8 +17,8 @@ struct SublayerPlace {
 };
 
 /// Tensors are named as in a Hugging Face Llama. Files of other families are renamed as they are read and written.
-inline constexpr SublayerPlace token_sublayer{"input_layernorm", "self_attn", At::A, At::B};
-inline constexpr SublayerPlace channel_sublayer{"post_attention_layernorm", "mlp", At::C, At::D};
+inline constexpr SublayerPlace token_sublayer{.norm = "input_layernorm", .mixer = "self_attn", .outer = At::A, .inner = At::B};
+inline constexpr SublayerPlace channel_sublayer{.norm = "post_attention_layernorm", .mixer = "mlp", .outer = At::C, .inner = At::D};
 
 /// Zero if the mixer has no site.
 template <class M>
@@ -27,11 +27,11 @@ Index site_width_of(const M& mixer) {
   return 0;
 }
 
-template <class M, class Outer, class Inner, class Scheme>
+template <class M, class Outer, class Inner, class Scheme, class CanonOptions = CanonSettings>
 class Sublayer {
  public:
   [[gnu::noinline]] Sublayer(const Scope& scope, const SublayerPlace& place, const typename M::Options& options,
-                             const CanonSettings& canon, const typename Scheme::Options& residual)
+                             const CanonOptions& canon, const typename Scheme::Options& residual)
       : Sublayer(scope, scope / place.mixer, place, options, canon, residual) {}
 
   const M& mixer() const { return mixer_; }
@@ -52,7 +52,7 @@ class Sublayer {
   }
 
   Sublayer(const Scope& scope, const Scope& inside, const SublayerPlace& place, const typename M::Options& options,
-           const CanonSettings& canon, const typename Scheme::Options& residual)
+           const CanonOptions& canon, const typename Scheme::Options& residual)
       : norm_(scope, place.norm, scope.width), outer_(scope, place.outer, scope.width, canon), mixer_(inside, options),
         inner_(inside, place.inner, site_width_of(mixer_), canon), scheme_(inside, residual) {}
 
@@ -80,9 +80,9 @@ class MemorySublayer {
 
  private:
   static Scope inside(const Scope& scope, Index streams) {
-    Scope own = scope / "memory";
-    own.streams = streams;
-    return own;
+    Scope inner = scope / "memory";
+    inner.streams = streams;
+    return inner;
   }
 
   template <class T, class D>

@@ -1,6 +1,7 @@
 // A block, composed from policies given in any order.
 #pragma once
 
+#include <canon/layers/canon_variant.hpp>
 #include <canon/layers/channel_mixers/mlp.hpp>
 #include <canon/layers/residuals/residual.hpp>
 #include <canon/layers/sublayer.hpp>
@@ -12,6 +13,7 @@ namespace canon {
 /// The default for a block's memory.
 struct NoMemory {
   using Slot = MemorySlot;
+  static constexpr PolicyName name{.stored = "none", .type = "canon::NoMemory"};  ///< In configs and in C++.
   struct Options {
     bool operator==(const Options&) const = default;
   };
@@ -22,13 +24,14 @@ struct NoMemory {
   auto operator()(auto&, auto x) const { return x; }
 };
 
+/// The options of a Block, with a member for each of its policies.
 template <class MixerOptions, class ChannelOptions, class CanonOptions, class ResidualOptions, class MemoryOptions>
 struct BlockOptions {
-  MixerOptions mixer{};  ///< The token mixer's.
-  ChannelOptions mlp{};  ///< The channel mixer's.
-  CanonOptions canon{};
-  ResidualOptions residual{};
-  MemoryOptions memory{};
+  MixerOptions mixer{};        ///< The token mixer's.
+  ChannelOptions mlp{};        ///< The channel mixer's.
+  CanonOptions canon{};        ///< Empty, unless the policy is DynamicCanon or a CanonVariant.
+  ResidualOptions residual{};  ///< Empty, unless the scheme has several streams.
+  MemoryOptions memory{};      ///< Empty, unless the block has a memory.
 };
 
 namespace detail {
@@ -39,9 +42,9 @@ constexpr Recipe recipe_of() {
   return {};
 }
 
-/// Stands in for the second sublayer when there is no channel mixer.
-struct NoSublayer {
-  NoSublayer(const auto&... /*arguments*/) {}
+/// Stands in for a part that a block does not have.
+struct NoPart {
+  NoPart(const auto&... /*arguments*/) {}
   auto operator()(auto&, const auto& stream) const { return stream; }
 };
 
@@ -59,15 +62,16 @@ class BasicBlock {
       : canon_(Sites::settings(options.canon)),
         first_(scope, detail::token_sublayer, options.mixer, canon_, options.residual),
         second_(scope, detail::channel_sublayer, options.mlp, canon_, options.residual),
-        memory_(scope, detail::streams_of(scheme()), options.memory) {}
+        memory_(scope, detail::streams_of(scheme()), options.memory), given_(options) {}
 
   static constexpr Recipe recipe(const Options&) { return detail::recipe_of<Token>(); }
 
-  /// Without the sites of a half that it does not have.
+  /// The settings of the library's Canon, without the sites of a half that the block does not have.
   CanonSettings canon() const {
-    CanonSettings own = canon_;
-    if (!has_channel_mixer) own.sites = own.sites & At::AB;
-    return own;
+    CanonSettings settings{.sites = At::None};
+    if constexpr (!HoldsVariant<Sites>) settings = canon_;
+    if (!has_channel_mixer) settings.sites = settings.sites & At::AB;
+    return settings;
   }
   const Scheme& scheme() const { return first_.scheme(); }
   const Memory& memory() const { return memory_.memory(); }
@@ -84,14 +88,24 @@ class BasicBlock {
   }
 
  private:
-  template <class M, At Outer, At Inner>
-  using Half =
-      detail::Sublayer<M, typename Sites::template Layer<Outer>, typename Sites::template Layer<Inner>, Scheme>;
+  friend struct BlockAccess;
 
-  CanonSettings canon_;
+  using CanonOptions = std::conditional_t<HoldsVariant<Sites>, typename Sites::Options, CanonSettings>;
+  template <class M, At Outer, At Inner>
+  using Half = detail::Sublayer<M, typename Sites::template Layer<Outer>, typename Sites::template Layer<Inner>, Scheme, CanonOptions>;
+
+  CanonOptions canon_;
   Half<Token, At::A, At::B> first_;
-  std::conditional_t<has_channel_mixer, Half<Channel, At::C, At::D>, detail::NoSublayer> second_;
+  std::conditional_t<has_channel_mixer, Half<Channel, At::C, At::D>, NoPart> second_;
   detail::MemorySublayer<Memory> memory_;
+  // A config holds an added policy's options as they were given.
+  [[no_unique_address]] std::conditional_t<Added<Token> || Added<Channel> || Added<Memory>, Options, NoPart> given_;
+};
+
+/// What describing a block needs of it, beside its public members.
+struct BlockAccess {
+  static const auto& given_options(const auto& block) { return block.given_; }
+  static const auto& canon_options(const auto& block) { return block.canon_; }
 };
 
 /// The first of the policies that fills a slot, or the default.
@@ -110,7 +124,10 @@ struct ResolveBlock {
 
   using Token = typename Choose<TokenMixerSlot, Attention<Rope>, Policies...>::Type;
   using Channel = typename Choose<ChannelMixerSlot, SwiGlu, Policies...>::Type;
-  using Sites = typename Choose<CanonSlot, NoCanon, Policies...>::Type;
+  using CanonPolicy = typename Choose<CanonSlot, NoCanon, Policies...>::Type;
+  static constexpr bool is_variant = CanonVariant<CanonPolicy>;
+  static constexpr bool is_library_canon = requires { CanonPolicy::required_sites; };
+  using Sites = std::conditional_t<is_library_canon, CanonPolicy, std::conditional_t<is_variant, VariantSites<CanonPolicy>, NoCanon>>;
   using Scheme = typename Choose<ResidualSlot, Residual, Policies...>::Type;
   using Memory = typename Choose<MemorySlot, NoMemory, Policies...>::Type;
   static constexpr bool no_channel_mixer = std::same_as<Channel, NoChannelMixer>;
@@ -133,6 +150,8 @@ struct ResolveBlock {
   static_assert(count<ResidualSlot> <= 1, "canon: a Block has one residual scheme");
   static_assert(count<MemorySlot> <= 1, "canon: a Block has one memory");
   static_assert(constructible, "canon: a mixer needs a constructor from (const Scope&, Options)");
+  static_assert(is_library_canon || is_variant,
+                "canon: a variant of Canon needs `At sites` in its Options, and a constructor from (const Scope&, CanonPlace, Options)");
   static_assert(!contains(Sites::required_sites, At::B) || holds_b,
                 "canon: this token mixer has no place for Canon-B; drop At::B, or give the mixer site_width()");
   static_assert(!contains(Sites::required_sites, At::D) || holds_d,

@@ -22,10 +22,14 @@ struct CanonTaps {
   bool silu = false;
 };
 
-/// Every Canon layer of a model, in the order that a token meets them. They point into `weights`.
+/// Every Canon layer of a model, in the order that a token meets them. They point into `weights`. A model with
+/// a CanonVariant is refused, since taps do not say what that computes.
 template <Model M, class T, class Device>
 std::vector<CanonTaps<T>> canon_taps(const M& model, const Parameters<T, Device>& weights) {
   detail::check_same_parameters(model.layout(), weights.layout(), "weights");
+  for (const detail::RecordedOption& option : model.layout().recorded_options()) {
+    require(!option.name.ends_with(detail::form_option) || option.value == detail::library_form, "canon_taps: the model has a variant of Canon, which only its own layer can run");
+  }
   std::vector<CanonTaps<T>> all;
   for (Index layer = 0; layer < model.layers(); ++layer) {
     CanonSettings settings;
@@ -36,7 +40,7 @@ std::vector<CanonTaps<T>> canon_taps(const M& model, const Parameters<T, Device>
         const std::string path = detail::join("model.layers.", layer, scope, ".canon", to_string(site), name);
         return weights[weights.layout().find(path).param];
       };
-      all.push_back({layer, site, tensor(".weight"), {}, settings.residual, settings.silu});
+      all.push_back({.layer = layer, .site = site, .taps = tensor(".weight"), .residual = settings.residual, .silu = settings.silu});
       if (settings.bias) all.back().bias = tensor(".bias");
     };
     for (const detail::SublayerPlace& place : {detail::token_sublayer, detail::channel_sublayer}) {
@@ -85,11 +89,11 @@ class CanonSites : public detail::SlotKeeper<T, Device> {
                      most_sequences(this->batch()), " fit in a call");
     detail::check_slots(arguments, sequences, this->batch());
     if (!arguments.passed()) return;
-    const CanonTaps<T>& own = sites_[index];
-    arguments.expect(x.cols == own.taps.cols, "x has ", x.cols, " channels, but Canon-", letter(site), " of layer ",
-                     layer, " has ", own.taps.cols);
+    const CanonTaps<T>& entry = sites_[index];
+    arguments.expect(x.cols == entry.taps.cols, "x has ", x.cols, " channels, but Canon-", letter(site), " of layer ",
+                     layer, " has ", entry.taps.cols);
     const View<T> history = this->slots().template view<T>(State{index});
-    const op::CanonForward<T> op{x, own.taps, y, history, own.bias, own.residual, own.silu, sequences};
+    const op::CanonForward<T> op{.x = x, .taps = entry.taps, .y = y, .history = history, .bias = entry.bias, .residual = entry.residual, .silu = entry.silu, .sequences = sequences};
     op.check(status);
     arguments.apart("y", y, {{"the supplied memory", supplied_}});
     if (arguments.passed()) this->device().run(op, this->memory());
@@ -119,13 +123,13 @@ class CanonSites : public detail::SlotKeeper<T, Device> {
 
   static detail::SnapshotLabel label_of(const Plan& checked) {
     detail::SnapshotLabel label = detail::SnapshotLabel::of(checked.layout, dtype_of<T>, checked.options.model_id);
-    for (const CanonTaps<T>& own : checked.sites)
-      label.add_tensor(detail::join(own.layer, letter(own.site)), own.taps.cols, own.taps.rows);
+    for (const CanonTaps<T>& entry : checked.sites)
+      label.add_tensor(detail::join(entry.layer, letter(entry.site)), entry.taps.cols, entry.taps.rows);
     return label;
   }
 
   static constexpr Index most_sequences(Index batch) { return 2 * batch + 1; }
-  static std::pair<Index, At> place_of(const CanonTaps<T>& own) { return {own.layer, own.site}; }
+  static std::pair<Index, At> place_of(const CanonTaps<T>& entry) { return {entry.layer, entry.site}; }
   /// "?" for anything but one site.
   static const char* letter(At site) {
     return site == At::A ? "A" : site == At::B ? "B" : site == At::C ? "C" : site == At::D ? "D" : "?";
@@ -136,17 +140,17 @@ class CanonSites : public detail::SlotKeeper<T, Device> {
     return found != sites_.end() && place_of(*found) == std::pair{layer, site} ? found - sites_.begin() : -1;
   }
 
-  static void check_site(const detail::Checks<Status*>& arguments, const CanonTaps<T>& own, Index batch) {
+  static void check_site(const detail::Checks<Status*>& arguments, const CanonTaps<T>& entry, Index batch) {
     const auto expect = [&](bool condition, const auto&... pieces) {
-      arguments.expect(condition, "Canon-", letter(own.site), " of layer ", own.layer, pieces...);
+      arguments.expect(condition, "Canon-", letter(entry.site), " of layer ", entry.layer, pieces...);
     };
-    const auto [data, rows, cols, stride] = own.taps;
-    expect(*letter(own.site) != '?', " must name one of the sites A to D");
+    const auto [data, rows, cols, stride] = entry.taps;
+    expect(*letter(entry.site) != '?', " must name one of the sites A to D");
     expect(rows >= 1 && rows <= max_repeats && cols >= 1 && cols <= max_dimension, " has ", rows, " taps of ", cols,
            " channels");
     expect(!arguments.passed() || rows * cols < (Index{1} << 44) / batch, " needs more state than any machine holds");
-    arguments.valid("taps", own.taps);
-    arguments.optional("bias", own.bias, 1, cols);
+    arguments.valid("taps", entry.taps);
+    arguments.optional("bias", entry.bias, 1, cols);
   }
 
   static Plan plan(const Device& on, List sites, const CanonSitesOptions& options, Status* status) {
@@ -155,19 +159,19 @@ class CanonSites : public detail::SlotKeeper<T, Device> {
                      ", but must be from 1 to ", max_dimension);
     Plan result{{sites.begin(), sites.end()}, options};
     std::ranges::sort(result.sites, {}, place_of);
-    for (std::size_t i = 0; const CanonTaps<T>& own : result.sites) {
-      check_site(arguments, own, options.batch);
-      arguments.expect(i == 0 || place_of(result.sites[i - 1]) != place_of(own), "Canon-", letter(own.site),
-                       " of layer ", own.layer, " is given twice");
-      if (arguments.passed()) result.layout.add(StateEntry{.rows = own.taps.rows - 1, .cols = own.taps.cols});
+    for (std::size_t i = 0; const CanonTaps<T>& entry : result.sites) {
+      check_site(arguments, entry, options.batch);
+      arguments.expect(i == 0 || place_of(result.sites[i - 1]) != place_of(entry), "Canon-", letter(entry.site),
+                       " of layer ", entry.layer, " is given twice");
+      if (arguments.passed()) result.layout.add(StateEntry{.rows = entry.taps.rows - 1, .cols = entry.taps.cols});
       ++i;
     }
     if (!arguments.passed()) return {};
     result.bytes = measure(on, result.layout, options.batch);
     detail::check_memory(arguments, options.memory, result.bytes, "the Canon sites");
     const View<std::byte> memory{options.memory.data(), 1, options.memory.empty() ? 0 : result.bytes};
-    for (const CanonTaps<T>& own : sites)
-      arguments.apart("the supplied memory", memory, {{"the taps", own.taps}, {"a bias", own.bias}});
+    for (const CanonTaps<T>& entry : sites)
+      arguments.apart("the supplied memory", memory, {{"the taps", entry.taps}, {"a bias", entry.bias}});
     return arguments.passed() ? std::move(result) : Plan{};
   }
 

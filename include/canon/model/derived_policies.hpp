@@ -39,7 +39,7 @@ bool is_same_function(A a, B b) {
 
 template <class P, class Base = typename Describer<P>::type>
 bool position_is_as_described() {
-  return is_same_function(&P::rule, &Base::rule) && is_same_function(&P::rotation, &Base::rotation);
+  return Added<P> || (is_same_function(&P::rule, &Base::rule) && is_same_function(&P::rotation, &Base::rotation));
 }
 
 template <class M>
@@ -53,7 +53,11 @@ bool has_described_position(std::type_identity<Attention<P>>) {
 
 template <class M, class Base = typename Describer<M>::type>
 bool mixer_is_as_described() {
-  return InheritsCall<M, Base, Activations, const EmptySite&> && has_described_position(std::type_identity<Base>{});
+  if constexpr (Added<M>) {
+    return true;
+  } else {
+    return InheritsCall<M, Base, Activations, const EmptySite&> && has_described_position(std::type_identity<Base>{});
+  }
 }
 
 /// True if a residual scheme has the `expand` and `collapse` of its base, which may be static or not.
@@ -109,9 +113,17 @@ const char* changed_part(const BasicBlock<Token, Channel, Sites, Scheme, Memory>
   if (!InheritsCall<B, BasicBlock<Token, Channel, Sites, Scheme, Memory>, const Activations&>) return "block";
   if (!mixer_is_as_described<Token>()) return "token mixer";
   if (!mixer_is_as_described<Channel>()) return "channel mixer";
-  if (!has_library_canon<Sites, At::A, At::B, At::C, At::D>) return "Canon policy";
+  if constexpr (HoldsVariant<Sites>) {
+    constexpr bool is_named = Added<typename Sites::Variant>;
+    static_assert(is_named, "canon: for a config to hold your variant of Canon, give it a PolicyName with a dot");
+  } else if (!has_library_canon<Sites, At::A, At::B, At::C, At::D>) {
+    return "Canon policy";
+  }
   if (!scheme_is_as_described<Scheme>()) return "residual scheme";
-  return memory_is_as_described(block.memory()) ? nullptr : "memory";
+  if constexpr (!Added<Memory>) {
+    if (!memory_is_as_described(block.memory())) return "memory";
+  }
+  return nullptr;
 }
 
 }  // namespace canon::detail

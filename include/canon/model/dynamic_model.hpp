@@ -1,10 +1,11 @@
-// One model type that takes its whole structure from a ModelSpec, so that any checkpoint opens with no rebuild.
+// One model type that takes its whole structure from a ModelSpec, so that a checkpoint opens with no rebuild.
 // It runs the same layers as the static types, and so gives the same numbers.
 #pragma once
 
 #include <canon/core/hide_macros.inc>
 
-#include <canon/model/dynamic_policies.hpp>
+#include <canon/layers/residuals/any_residual.hpp>
+#include <canon/model/registry.hpp>
 #include <optional>
 #include <variant>
 #include <vector>
@@ -18,26 +19,28 @@ class DynamicBlock {
   using ResidualScheme = AnyResidual;
 
   DynamicBlock(const Scope& scope, const BlockSpec& spec)
-      : canon_(normalized(spec).canon), first_(scope, token_sublayer, spec.mixer, spec.canon, spec.residual),
+      : canon_(canon_of(spec)), first_(scope, token_sublayer, spec.mixer, canon_, spec.residual),
         memory_(scope, scheme().streams(), spec.memory) {
     if (!std::holds_alternative<NoChannelMixer::Options>(spec.mlp))
-      second_.emplace(scope, channel_sublayer, spec.mlp, spec.canon, spec.residual);
+      second_.emplace(scope, channel_sublayer, spec.mlp, canon_, spec.residual);
   }
 
   static Recipe recipe(const BlockSpec& spec) {
-    if (std::holds_alternative<AttentionSpec>(spec.mixer)) return {};
-    const bool is_mamba =
-        std::holds_alternative<Mamba2Options>(spec.mixer) || std::holds_alternative<Mamba1Options>(spec.mixer);
-    return is_mamba ? mamba_recipe : linear_attention_recipe;
+    const auto* added = std::get_if<AddedSpec>(&spec.mixer);
+    return added != nullptr ? entry_of(*added, Part::TokenMixer).recipe : TokenMixers::recipes[spec.mixer.index()];
   }
 
-  const CanonSettings& canon() const { return canon_; }
+  const CanonSettings& canon() const { return canon_.settings; }
   const AnyResidual& scheme() const { return first_.scheme(); }
-  const AnyMemory& memory() const { return memory_.memory(); }
+  const AnyMemory<Memories>& memory() const { return memory_.memory(); }
 
   BlockSpec spec() const {
-    return {first_.mixer().describe(), second_ ? second_->mixer().describe() : NoChannelMixer::Options{}, canon_,
-            scheme().describe(), memory().describe()};
+    return {.mixer = first_.mixer().describe(),
+            .mlp = second_ ? second_->mixer().describe() : NoChannelMixer::Options{},
+            .canon = canon_.settings,
+            .residual = scheme().describe(),
+            .memory = memory().describe(),
+            .canon_variant = canon_.variant};
   }
 
   auto operator()(auto& ctx, const auto& stream) const {
@@ -46,13 +49,18 @@ class DynamicBlock {
   }
 
  private:
-  template <class Spec, class... Mixers>
-  using Half = Sublayer<AnyMixer<Spec, Mixers...>, CanonLayer, CanonLayer, AnyResidual>;
+  template <class List>
+  using Half = Sublayer<AnyMixer<List>, AnySite, AnySite, AnyResidual, AnyCanon>;
 
-  CanonSettings canon_;
-  Half<TokenMixerSpec, Attention<AnyPosition>, Gla, GatedDeltaNet, Mamba2, Mamba1> first_;
-  std::optional<Half<ChannelMixerSpec, AnyMlp, AnyExperts>> second_;
-  MemorySublayer<AnyMemory> memory_;
+  static AnyCanon canon_of(const BlockSpec& spec) {
+    require(!spec.canon_variant || spec.canon.sites == At::None, "a block has either canon.sites or a canon_variant, not both");
+    return {.settings = normalized(spec).canon, .variant = spec.canon_variant};
+  }
+
+  AnyCanon canon_;
+  Half<TokenMixers> first_;
+  std::optional<Half<ChannelMixers>> second_;
+  MemorySublayer<AnyMemory<Memories>> memory_;
 };
 
 template <>
@@ -78,7 +86,7 @@ class Blocks<DynamicBlock> {
 
 }  // namespace detail
 
-/// Its Options are a ModelSpec.
+/// A LanguageModel whose structure is chosen at run time. Its Options are a ModelSpec.
 using DynamicModel = LanguageModel<detail::DynamicBlock>;
 
 }  // namespace canon

@@ -26,6 +26,20 @@ struct ModelOptions {
   bool scale_embedding = false;      ///< The embedding is multiplied by √width.
 
   bool operator==(const ModelOptions&) const = default;
+  /// Calls f(key, member) for each member, as a config stores it.
+  static void fields(auto& options, auto& f) {
+    f("vocab", options.vocab);
+    f("width", options.width);
+    f("layers", options.layers);
+    f("blocks", options.block);
+    f("tied", options.tied);
+    f("norm_eps", options.norm_eps);
+    f("init_deviation", options.init_deviation);
+    f("padding_token", options.padding_token);
+    f("zero_centered_norms", options.zero_centered_norms);
+    f("scale_output_init", options.scale_output_init);
+    f("scale_embedding", options.scale_embedding);
+  }
 
   /// These options for another type of block, with `other` in place of `block`.
   template <class Other>

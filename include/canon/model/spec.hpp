@@ -1,40 +1,40 @@
-// A model of the library's own policies as plain data, and the way to and from static types.
+// A model's structure and options as plain data, and the way to and from static types.
 #pragma once
 
-#include <canon/layers/channel_mixers/experts.hpp>
-#include <canon/layers/memory/bigram.hpp>
-#include <canon/layers/memory/engram.hpp>
-#include <canon/layers/positions/alibi.hpp>
 #include <canon/layers/residuals/hyper_connections.hpp>
-#include <canon/layers/token_mixers/gated_delta_net.hpp>
-#include <canon/layers/token_mixers/gla.hpp>
-#include <canon/layers/token_mixers/mamba1.hpp>
-#include <canon/layers/token_mixers/mamba2.hpp>
-#include <canon/model/block.hpp>
 #include <canon/model/derived_policies.hpp>
 #include <canon/model/language_model.hpp>
+#include <canon/model/policy_list.hpp>
+#include <optional>
 #include <variant>
 #include <vector>
 
 namespace canon {
 
-using PositionSpec = std::variant<RopeOptions, Nope::Options, Alibi::Options, HardAlibi::Options>;
+/// A std::variant of the options of Rope, Nope, Alibi and HardAlibi, and of AddedSpec.
+using PositionSpec = detail::Positions::Spec;
+/// The options of Attention with any position.
 using AttentionSpec = AttentionOptions<PositionSpec>;
-using TokenMixerSpec = std::variant<AttentionSpec, GlaOptions, GatedDeltaNetOptions, Mamba2Options, Mamba1Options>;
-using ChannelMixerSpec = std::variant<MlpSpec, ExpertsSpec, NoChannelMixer::Options>;
-using MemorySpec = std::variant<NoMemory::Options, EngramOptions, BigramOptions, PleNgrammerOptions>;
+/// A std::variant of AttentionSpec, the options of each other token mixer, and AddedSpec.
+using TokenMixerSpec = detail::TokenMixers::Spec;
+/// A std::variant of MlpSpec, ExpertsSpec, NoChannelMixer::Options and AddedSpec.
+using ChannelMixerSpec = detail::ChannelMixers::Spec;
+/// A std::variant of the options of NoMemory and of each memory, and of AddedSpec.
+using MemorySpec = detail::Memories::Spec;
 
+/// A block as plain data. The default is that of `Block<>`.
 struct BlockSpec {
-  TokenMixerSpec mixer{};
-  ChannelMixerSpec mlp{};
-  CanonSettings canon{.sites = At::None};
-  ResidualSpec residual{};
-  MemorySpec memory{};
+  TokenMixerSpec mixer{};                  ///< The token mixer.
+  ChannelMixerSpec mlp{};                  ///< The channel mixer.
+  CanonSettings canon{.sites = At::None};  ///< The library's Canon.
+  ResidualSpec residual{};                 ///< All blocks of a model must have the same scheme.
+  MemorySpec memory{};                     ///< What comes before the two halves.
+  std::optional<AddedSpec> canon_variant{};  ///< A CanonVariant in place of `canon`, which must then have no sites.
 
   bool operator==(const BlockSpec&) const = default;
 };
 
-/// Layer i has block i mod block.size().
+/// A model as plain data. Layer i has block i mod block.size().
 using ModelSpec = ModelOptions<std::vector<BlockSpec>>;
 
 namespace detail {
@@ -56,18 +56,72 @@ TokenMixerSpec mixer_spec(const AttentionOptions<PositionOptions>& options) {
 }
 
 template <class P>
-concept Describable = std::same_as<P, NoChannelMixer> || requires(const P& policy) { policy.describe(); };
+P position_of(const Attention<P>&);
+
+/// The position of a mixer that is or derives from Attention.
+template <class M>
+using PositionOf = decltype(position_of(std::declval<M>()));
+
+template <class P>
+concept HasDescription = Added<P> || std::same_as<P, NoChannelMixer> || requires(const P& policy) { policy.describe(); };
+
+template <class P>
+constexpr bool is_describable() {
+  if constexpr (!Added<P> && requires { typename PositionOf<P>; }) {
+    return HasDescription<PositionOf<P>>;
+  } else {
+    return HasDescription<P>;
+  }
+}
+
+template <class M>
+TokenMixerSpec describe_mixer(const M& mixer) {
+  if constexpr (requires { requires Added<PositionOf<M>>; }) {
+    const auto options = mixer.describe();
+    return options.with_position(PositionSpec(added_spec<PositionOf<M>>(options.position)));
+  } else {
+    return mixer_spec(mixer.describe());
+  }
+}
+
+/// A variant with no name cannot be saved, but it can start from a checkpoint, which asks only for its sites.
+template <class P>
+AddedSpec describe_variant(const typename P::Options& options) {
+  if constexpr (Added<P>) {
+    return added_spec<P>(options);
+  } else {
+    return {.name = variant_name<P>(), .options = {AddedOption{.key = "sites", .value = to_string(options.sites)}}};
+  }
+}
 
 template <class Token, class Channel, class Sites, class Scheme, class Memory>
 BlockSpec describe_block(const BasicBlock<Token, Channel, Sites, Scheme, Memory>& block) {
-  constexpr bool no_channel_mixer = std::same_as<Channel, NoChannelMixer>;
-  constexpr bool all_describable =
-      Describable<Token> && Describable<Channel> && Describable<Scheme> && Describable<Memory>;
+  constexpr bool all_describable = is_describable<Token>() && is_describable<Channel>() && is_describable<Memory>() &&
+                                   requires { block.scheme().describe(); };
   static_assert(all_describable,
-                "canon: a config can describe only the library's own policies; use save_weights and load_weights");
-  BlockSpec spec{mixer_spec(block.token_mixer().describe()), NoChannelMixer::Options{}, block.canon(),
-                 block.scheme().describe(), block.memory().describe()};
-  if constexpr (!no_channel_mixer) spec.mlp = block.channel_mixer().describe();
+                "canon: for a config to hold your policy, give it a PolicyName with a dot; or use save_weights and load_weights");
+  BlockSpec spec{.mlp = NoChannelMixer::Options{}, .canon = block.canon()};
+  if constexpr (all_describable) {
+    [[maybe_unused]] const auto& given = BlockAccess::given_options(block);
+    if constexpr (Added<Token>) {
+      spec.mixer = added_spec<Token>(given.mixer);
+    } else {
+      spec.mixer = describe_mixer(block.token_mixer());
+    }
+    if constexpr (Added<Channel>) {
+      spec.mlp = added_spec<Channel>(given.mlp);
+    } else if constexpr (!std::same_as<Channel, NoChannelMixer>) {
+      spec.mlp = block.channel_mixer().describe();
+    }
+    if constexpr (Added<Memory>) {
+      spec.memory = added_spec<Memory>(given.memory);
+    } else {
+      spec.memory = block.memory().describe();
+    }
+    if constexpr (HoldsVariant<Sites>)
+      spec.canon_variant = describe_variant<typename Sites::Variant>(BlockAccess::canon_options(block));
+    spec.residual = block.scheme().describe();
+  }
   return normalized(spec);
 }
 template <class B>
@@ -105,6 +159,35 @@ inline void adopt(ExpertsOptions& options, const ChannelMixerSpec& spec) {
   if (const auto* stored = std::get_if<ExpertsSpec>(&spec)) options = stored->options;
 }
 
+/// The same for a policy P of any kind. A user's policy takes only the options that were stored under its name.
+template <class P, class Spec>
+void adopt_for(typename P::Options& options, const Spec& spec) {
+  if constexpr (Added<P>) {
+    const auto* stored = std::get_if<AddedSpec>(&spec);
+    if (stored != nullptr && stored->name == P::name.stored) options = options_from<typename P::Options>(*stored);
+  } else {
+    adopt(options, spec);
+    if constexpr (requires { requires Added<PositionOf<P>>; }) {
+      if (const auto* stored = std::get_if<AttentionSpec>(&spec)) adopt_for<PositionOf<P>>(options.position, stored->position);
+    }
+  }
+}
+
+template <class Token, class Channel, class Sites, class Scheme, class Memory>
+void adopt_block(const BasicBlock<Token, Channel, Sites, Scheme, Memory>* /*type*/, auto& options, const BlockSpec& spec) {
+  adopt_for<Token>(options.mixer, spec.mixer);
+  adopt_for<Channel>(options.mlp, spec.mlp);
+  adopt_for<Memory>(options.memory, spec.memory);
+  if constexpr (std::same_as<typename Scheme::Options, StreamOptions>) options.residual.streams = spec.residual.streams;
+  if constexpr (HoldsVariant<Sites>) {
+    if (spec.canon_variant && spec.canon_variant->name == variant_name<typename Sites::Variant>()) {
+      if constexpr (Added<typename Sites::Variant>) options.canon = options_from<typename Sites::Options>(*spec.canon_variant);
+    }
+  } else if constexpr (std::same_as<typename Sites::Options, CanonSettings>) {
+    options.canon = spec.canon;
+  }
+}
+
 /// The spec of a model in which each derived policy is taken for its base.
 template <class S>
 ModelSpec nearest_spec(const LanguageModel<S>& model) {
@@ -121,7 +204,8 @@ inline constexpr const char* undescribed_advice =
 }  // namespace detail
 
 /// A model's structure and options, with every default filled in. It refuses a policy that derives from one of the
-/// library's and replaces a function of it, unless that policy also declares its own describe().
+/// library's and replaces a function of it, unless that policy declares its own describe() or its own name. The options
+/// of a policy with your own name stay as they were given.
 template <class S>
 ModelSpec describe(const LanguageModel<S>& model) {
   for (Index i = 0; i < model.layers(); ++i) {
@@ -144,14 +228,7 @@ typename M::Options options_for(const ModelSpec& spec) {
   auto options = spec.with_block(typename Blocks::Options{});
   for (Index i = std::min(spec.layers, Blocks::period) - 1; i >= 0; --i) {
     const BlockSpec& block = spec.block[i % std::ssize(spec.block)];
-    Blocks::visit_options(i, options.block, [&](auto& target) {
-      detail::adopt(target.mixer, block.mixer);
-      detail::adopt(target.mlp, block.mlp);
-      detail::adopt(target.memory, block.memory);
-      if constexpr (std::same_as<decltype(target.residual), StreamOptions>)
-        target.residual.streams = block.residual.streams;
-      if constexpr (std::same_as<decltype(target.canon), CanonSettings>) target.canon = block.canon;
-    });
+    Blocks::visit_options(i, options.block, [&](auto& target, const auto* type) { detail::adopt_block(type, target, block); });
   }
   return options;
 }

@@ -12,11 +12,8 @@ namespace canon {
 namespace detail {
 
 inline std::string type_name(const TokenMixerSpec& mixer) {
-  constexpr std::array mixers{"", "canon::Gla", "canon::GatedDeltaNet", "canon::Mamba2", "canon::Mamba1"};
-  constexpr std::array positions{"Rope", "Nope", "Alibi", "HardAlibi"};
   const auto* attention = std::get_if<AttentionSpec>(&mixer);
-  if (attention == nullptr) return mixers[mixer.index()];
-  return join("canon::Attention<canon::", positions[attention->position.index()], ">");
+  return attention != nullptr ? join(name_of(mixer).type, "<", name_of(attention->position).type, ">") : name_of(mixer).type;
 }
 
 inline std::string type_name(const MlpForm& form) {
@@ -30,7 +27,7 @@ inline std::string type_name(const ChannelMixerSpec& mixer) {
   if (const auto* mlp = std::get_if<MlpSpec>(&mixer)) return type_name(mlp->form);
   if (const auto* experts = std::get_if<ExpertsSpec>(&mixer))
     return join("canon::Experts<", type_name(experts->form), ">");
-  return "canon::NoChannelMixer";
+  return name_of(mixer).type;
 }
 
 inline std::string type_name(const CanonSettings& canon) {
@@ -47,16 +44,17 @@ inline std::string type_name(const ResidualSpec& residual) {
 }
 
 inline std::string type_name(const BlockSpec& block) {
-  constexpr std::array memories{"", ", canon::Engram", ", canon::Bigram", ", canon::PleNgrammer"};
-  return join("canon::Block<", type_name(block.mixer), ", ", type_name(block.mlp),
-              block.canon.sites == At::None ? "" : ", " + type_name(block.canon),
-              block.residual == ResidualSpec{} ? "" : ", " + type_name(block.residual), memories[block.memory.index()],
-              ">");
+  std::string policies = join(type_name(block.mixer), ", ", type_name(block.mlp));
+  if (block.canon.sites != At::None) policies += join(", ", type_name(block.canon));
+  if (block.canon_variant) policies += join(", ", entry_of(*block.canon_variant, Part::Canon).name.type);
+  if (block.residual != ResidualSpec{}) policies += join(", ", type_name(block.residual));
+  if (block.memory != MemorySpec{}) policies += join(", ", name_of(block.memory).type);
+  return join("canon::Block<", policies, ">");
 }
 
 }  // namespace detail
 
-/// A type that `options_for` then gives the sizes of.
+/// The static type of a spec, as C++ source. options_for() then gives its sizes.
 inline std::string type_name(const ModelSpec& spec) {
   std::string parts;
   Index part_count = 0;

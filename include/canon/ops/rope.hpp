@@ -26,6 +26,13 @@ struct RopeScaling {
   double high_frequency = 4;  ///< In turns over `original_context`. A faster pair is not scaled.
 
   bool operator==(const RopeScaling&) const = default;
+  /// Calls f(key, member) for each member, as a config stores it.
+  static void fields(auto& options, auto& f) {
+    f("factor", options.factor);
+    f("original_context", options.original_context);
+    f("low_frequency", options.low_frequency);
+    f("high_frequency", options.high_frequency);
+  }
 };
 
 namespace op {

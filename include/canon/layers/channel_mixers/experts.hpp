@@ -21,6 +21,16 @@ struct ExpertsOptions {
   bool always_renormalize = false;
 
   bool operator==(const ExpertsOptions&) const = default;
+  /// Calls f(key, member) for each member, as a config stores it.
+  static void fields(auto& options, auto& f) {
+    f("count", options.count);
+    f("top_k", options.top_k);
+    f("width", options.width);
+    f("capacity", options.capacity);
+    f("balance", options.balance);
+    f("z_loss", options.z_loss);
+    f("always_renormalize", options.always_renormalize);
+  }
 };
 
 struct ExpertsSpec {
@@ -28,6 +38,11 @@ struct ExpertsSpec {
   ExpertsOptions options{};
 
   bool operator==(const ExpertsSpec&) const = default;
+  /// Calls f(key, member) for each member of both parts, as a config stores it.
+  static void fields(auto& spec, auto& f) {
+    MlpForm::fields(spec.form, f);
+    ExpertsOptions::fields(spec.options, f);
+  }
 };
 
 namespace detail {
@@ -37,6 +52,7 @@ class AnyExperts {
  public:
   using Slot = ChannelMixerSlot;
   using Options = ExpertsSpec;
+  static constexpr PolicyName name{.stored = "experts", .type = "canon::Experts"};  ///< In configs and in C++.
 
   [[gnu::noinline]] AnyExperts(const Scope& scope, const ExpertsSpec& spec) : spec_(spec) {
     ExpertsOptions& options = spec_.options;

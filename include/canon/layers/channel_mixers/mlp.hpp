@@ -14,6 +14,11 @@ struct MlpForm {
   Activation activation = Activation::Silu;
 
   bool operator==(const MlpForm&) const = default;
+  /// Calls f(key, member) for each member, as a config stores it.
+  static void fields(auto& options, auto& f) {
+    f("gated", options.gated);
+    f("activation", options.activation);
+  }
 
   /// The default hidden width, as a multiple of 32. Plain and gated MLPs then have about as many weights.
   Index default_width(const Scope& scope, Index share = 1) const {
@@ -41,6 +46,11 @@ struct MlpOptions {
   bool bias = false;
 
   bool operator==(const MlpOptions&) const = default;
+  /// Calls f(key, member) for each member, as a config stores it.
+  static void fields(auto& options, auto& f) {
+    f("width", options.width);
+    f("bias", options.bias);
+  }
 };
 
 /// An MLP's form and options together.
@@ -49,21 +59,24 @@ struct MlpSpec {
   MlpOptions options{};
 
   bool operator==(const MlpSpec&) const = default;
+  /// Calls f(key, member) for each member of both parts, as a config stores it.
+  static void fields(auto& spec, auto& f) {
+    MlpForm::fields(spec.form, f);
+    MlpOptions::fields(spec.options, f);
+  }
 };
 
 namespace detail {
 
-/// How files spell the values of Activation, in their order.
-inline constexpr std::array activation_names{"silu", "gelu", "squared_relu", "sigmoid", "relu", "gelu_tanh"};
-
 inline void record_form(const Scope& scope, const MlpForm& form) {
-  scope.record("activation", activation_names[static_cast<std::size_t>(form.activation)]);
+  scope.record("activation", stored_name(form.activation));
 }
 
 class AnyMlp {
  public:
   using Slot = ChannelMixerSlot;
   using Options = MlpSpec;
+  static constexpr PolicyName name{.stored = "mlp", .type = "canon::Mlp"};  ///< In configs and in C++.
 
   [[gnu::noinline]] AnyMlp(const Scope& scope, const MlpSpec& spec) : spec_(spec) {
     const Index width = spec_.options.width =
@@ -109,6 +122,7 @@ using GeGlu = GatedMlp<Activation::Gelu>;
 /// Leaves out the second half of the block, and with it Canon-C and Canon-D.
 struct NoChannelMixer {
   using Slot = ChannelMixerSlot;
+  static constexpr PolicyName name{.stored = "none", .type = "canon::NoChannelMixer"};  ///< In configs and in C++.
   struct Options {
     bool operator==(const Options&) const = default;
   };

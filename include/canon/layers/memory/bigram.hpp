@@ -25,6 +25,19 @@ struct BasicBigramOptions {
   bool rejecting = false;
 
   bool operator==(const BasicBigramOptions&) const = default;
+  /// Calls f(key, member) for each member, as a config stores it.
+  static void fields(auto& options, auto& f) {
+    f("layers", options.layers);
+    f("rows", options.rows);
+    f("row_width", options.row_width);
+    f("first_token", options.first_token);
+    f("symbols", options.symbols);
+    f("multiplier", options.multiplier);
+    f("skips_zero", options.skips_zero);
+    f("context_tokens", options.context_tokens);
+    f("context_reset", options.context_reset);
+    f("rejecting", options.rejecting);
+  }
 };
 
 }  // namespace detail
@@ -40,6 +53,8 @@ class BigramMemory {
  public:
   using Slot = MemorySlot;
   using Options = BasicBigramOptions<Gated>;
+  /// In configs and in C++.
+  static constexpr PolicyName name{.stored = Gated ? "bigram" : "ple_ngrammer", .type = Gated ? "canon::Bigram" : "canon::PleNgrammer"};
 
   [[gnu::noinline]] BigramMemory(const Scope& scope, const Options& options)
       : options_(options), streams_(scope.streams) {

@@ -19,6 +19,19 @@ struct EngramOptions {
   bool rejecting = false;  ///< The gate can close fully. The first layer then has no memory.
 
   bool operator==(const EngramOptions&) const = default;
+  /// Calls f(key, member) for each member, as a config stores it.
+  static void fields(auto& options, auto& f) {
+    f("layers", options.layers);
+    f("rows", options.rows);
+    f("row_width", options.row_width);
+    f("order", options.order);
+    f("heads", options.heads);
+    f("padding", options.padding);
+    f("seed", options.seed);
+    f("context_tokens", options.context_tokens);
+    f("context_reset", options.context_reset);
+    f("rejecting", options.rejecting);
+  }
 };
 
 namespace detail {
@@ -29,30 +42,6 @@ inline Index next_prime(Index after) {
     while (divisor * divisor <= candidate && candidate % divisor != 0) ++divisor;
     if (divisor * divisor > candidate) return candidate;
   }
-}
-
-/// SiLU of a causal convolution whose taps lie `dilation` tokens apart. It runs as a plain one with zeros between them.
-template <class T, class D>
-[[gnu::noinline]] Tensor<T> dilated_conv(Context<T, D>& ctx, Tensor<T> x, Param taps, Index dilation, State history) {
-  const View<const T> given = ctx.weights[taps];
-  const auto spaced = [=](auto all) { return decltype(all){all.data, given.rows, all.cols, dilation * all.cols}; };
-  const View<T> wide = ctx.arena.template matrix<T>((given.rows - 1) * dilation + 1, x.cols());
-  const View<Accum<T>> dwide = ctx.template saved<Accum<T>>(wide.rows, wide.cols);
-  if (!ctx.arena.is_measuring()) ctx.weights.device().zero(wide);
-  ctx.run(op::Add<T>{.a = given, .y = spaced(wide)});
-
-  const Tensor<T> y = ctx.tensor(x.rows(), x.cols());
-  const View<const T> no_bias;
-  ctx.run(op::CanonForward<T>{x.view, wide, y.view, ctx.state(history), no_bias, false, true, ctx.sequences});
-  ctx.record([=, sequences = ctx.sequences](Tape<T, D>& tape) {
-    const View<T> no_history;
-    const View<Accum<T>> dtaps = tape.gradient(taps);
-    tape.device().zero(dwide);
-    tape.run(op::CanonBackward<T>{x.view, wide, tape.gradient(y), tape.overwrite(x), dwide, no_history, no_bias, false,
-                                  true, sequences});
-    if (dtaps) tape.run(op::Add<Accum<T>>{spaced(dwide), dtaps, dtaps});
-  });
-  return y;
 }
 
 /// A norm with its own gain for each stream.
@@ -83,6 +72,7 @@ class Engram {
  public:
   using Slot = MemorySlot;
   using Options = EngramOptions;
+  static constexpr PolicyName name{.stored = "engram", .type = "canon::Engram"};  ///< In configs and in C++.
 
   [[gnu::noinline]] Engram(const Scope& scope, const Options& options) : options_(options) {
     const bool is_here = detail::holds_memory(scope, options);
@@ -122,7 +112,7 @@ class Engram {
     const auto [key, value] = both.split(x.cols(), both.cols() - x.cols());
     const Tensor<T> query = query_norm_(ctx, x);
     const Tensor<T> gated = gate_(ctx, query, key_norm_(ctx, key), value);
-    const Tensor<T> smoothed = detail::dilated_conv(ctx, conv_norm_(ctx, gated), taps_, options_.order, history_);
+    const Tensor<T> smoothed = conv(ctx, conv_norm_(ctx, gated), taps_, history_, {.silu = true, .dilation = options_.order});
     return add(ctx, x, add(ctx, gated, smoothed));
   }
 

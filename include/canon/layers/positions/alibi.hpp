@@ -7,6 +7,7 @@ namespace canon {
 
 /// Head h of H, counted from 1, subtracts the distance times 2^(-8h/H) from each score.
 struct Alibi {
+  static constexpr PolicyName name{.stored = "alibi", .type = "canon::Alibi"};  ///< In configs and in C++.
   struct Options {
     bool operator==(const Options&) const = default;
   };
@@ -20,10 +21,15 @@ struct Alibi {
 /// Each masked head h, counted from 1, sees only the last h tokens. The others see everything, with no position.
 class HardAlibi {
  public:
+  static constexpr PolicyName name{.stored = "hard_alibi", .type = "canon::HardAlibi"};  ///< In configs and in C++.
   struct Options {
     Index masked_heads = 0;  ///< Zero means half of them.
 
     bool operator==(const Options&) const = default;
+    /// Calls f(key, member) for each member, as a config stores it.
+    static void fields(auto& options, auto& f) {
+      f("masked_heads", options.masked_heads);
+    }
   };
 
   HardAlibi(const Scope& scope, const Heads& heads, Options options)

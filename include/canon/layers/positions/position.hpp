@@ -1,6 +1,7 @@
 // What attention asks of a position policy, and the policy that gives no position.
 #pragma once
 
+#include <canon/layers/description.hpp>
 #include <canon/layers/heads.hpp>
 #include <canon/ops/attention.hpp>
 #include <canon/ops/rope.hpp>
@@ -29,6 +30,7 @@ consteval bool expect_position() {
 
 /// No positional encoding.
 struct Nope {
+  static constexpr PolicyName name{.stored = "nope", .type = "canon::Nope"};  ///< In configs and in C++.
   struct Options {
     bool operator==(const Options&) const = default;
   };

@@ -15,11 +15,20 @@ struct RopeOptions {
   RopeScaling scaling{};
 
   bool operator==(const RopeOptions&) const = default;
+  /// Calls f(key, member) for each member, as a config stores it.
+  static void fields(auto& options, auto& f) {
+    f("theta", options.theta);
+    f("channels", options.channels);
+    f("heads", options.heads);
+    f("pairs", options.pairs);
+    f("scaling", options.scaling);
+  }
 };
 
 class Rope {
  public:
   using Options = RopeOptions;
+  static constexpr PolicyName name{.stored = "rope", .type = "canon::Rope"};  ///< In configs and in C++.
 
   Rope(const Scope& scope, const Heads& heads, const Options& options) : Rope(scope, heads, options, 1, 1) {}
 

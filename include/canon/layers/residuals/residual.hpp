@@ -16,15 +16,22 @@ struct ResidualSpec {
   Index streams = 4;  ///< Only Mhc and Hyper have more than one.
 
   bool operator==(const ResidualSpec&) const = default;
+  /// Calls f(key, member) for each member, as a config stores it.
+  static void fields(auto& options, auto& f) {
+    f("type", options.kind);
+    f("sandwich", options.sandwich);
+    f("streams", options.streams);
+  }
 };
+
+/// The spellings of ResidualSpec::Kind.
+template <>
+inline constexpr std::array stored_names<ResidualSpec::Kind>{"plain", "gated", "rezero", "none", "mhc", "hyper"};
 
 namespace detail {
 
-/// How files spell the values of ResidualSpec::Kind, in their order.
-inline constexpr std::array residual_names{"plain", "gated", "rezero", "none", "mhc", "hyper"};
-
 inline void record_scheme(const Scope& scope, ResidualSpec::Kind kind) {
-  scope.record("residual", residual_names[static_cast<std::size_t>(kind)]);
+  scope.record("residual", stored_name(kind));
 }
 
 template <ResidualSpec::Kind Which>

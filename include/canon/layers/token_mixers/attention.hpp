@@ -14,6 +14,11 @@ enum class QkNorm : std::uint8_t {
   PerHead,  ///< Over each head, with a gain that the heads share.
 };
 
+/// The spellings of QkNorm.
+template <>
+inline constexpr std::array stored_names<QkNorm>{"none", "whole", "per_head"};
+
+/// The heads of Attention, and what they see.
 template <class PositionOptions>
 struct AttentionOptions {
   Index heads = 0;     ///< Zero means as many as cover the width.
@@ -25,10 +30,20 @@ struct AttentionOptions {
   PositionOptions position{};
 
   bool operator==(const AttentionOptions&) const = default;
+  /// Calls f(key, member) for each member, as a config stores it.
+  static void fields(auto& options, auto& f) {
+    f("heads", options.heads);
+    f("kv_heads", options.kv_heads);
+    f("head_dim", options.head_dim);
+    f("window", options.window);
+    f("bias", options.bias);
+    f("qk_norm", options.qk_norm);
+    f("position", options.position);
+  }
 
   template <class Other>
   AttentionOptions<Other> with_position(const Other& other) const {
-    return {heads, kv_heads, head_dim, window, bias, qk_norm, other};
+    return {.heads = heads, .kv_heads = kv_heads, .head_dim = head_dim, .window = window, .bias = bias, .qk_norm = qk_norm, .position = other};
   }
 };
 
@@ -53,7 +68,7 @@ namespace detail {
   if (rope.heads == 0) return;
   scope.record("rope_channels", rope.channels);
   scope.record("rope_theta", rope.theta);
-  scope.record("rope_pairs", rope.pairs == RopePairs::Halves ? "halves" : "adjacent");
+  scope.record("rope_pairs", stored_name(rope.pairs));
   scope.record("rope_factor", rope.scaling.factor);
   scope.record("rope_original_context", rope.scaling.original_context);
   if (rope.scaling.original_context == 0) return;
@@ -85,6 +100,7 @@ class Attention {
  public:
   using Slot = TokenMixerSlot;
   using Options = AttentionOptions<typename P::Options>;
+  static constexpr PolicyName name{.stored = "attention", .type = "canon::Attention"};  ///< In configs and in C++.
 
   [[gnu::noinline]] Attention(const Scope& scope, const Options& options)
       : options_(options),
@@ -95,9 +111,9 @@ class Attention {
     scope.expect(options.window >= 0 && options.window < Index{1} << 48, "window is ", options.window,
                  ", but must be a number of tokens, or 0 for all");
     if (options.qk_norm != QkNorm::None) {
-      const auto norm = [&](const char* name, Index heads) {
+      const auto norm = [&](const char* tensor, Index heads) {
         const Index groups = options.qk_norm == QkNorm::PerHead ? heads : 1;
-        return RmsNorm(scope, name, heads * heads_.size / groups, groups);
+        return RmsNorm(scope, tensor, heads * heads_.size / groups, groups);
       };
       q_norm_ = norm("q_norm", heads_.count);
       k_norm_ = norm("k_norm", heads_.kv_count);
@@ -110,7 +126,7 @@ class Attention {
 
   /// The options with every default filled in.
   auto describe() const {
-    auto resolved = options_.with_position(position_.describe());
+    auto resolved = options_.with_position(describe_position());
     resolved.heads = heads_.count;
     resolved.kv_heads = heads_.kv_count;
     resolved.head_dim = heads_.size;
@@ -127,6 +143,14 @@ class Attention {
   }
 
  private:
+  auto describe_position() const {
+    if constexpr (detail::Added<P>) {
+      return options_.position;
+    } else {
+      return position_.describe();
+    }
+  }
+
   Index q_width() const { return heads_.count * heads_.size; }
   Index kv_width() const { return heads_.kv_count * heads_.size; }
 

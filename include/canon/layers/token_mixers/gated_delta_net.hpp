@@ -17,12 +17,23 @@ struct GatedDeltaNetOptions {
   Index gate_rank = 16;  ///< Zero means a full matrix.
 
   bool operator==(const GatedDeltaNetOptions&) const = default;
+  /// Calls f(key, member) for each member, as a config stores it.
+  static void fields(auto& options, auto& f) {
+    f("heads", options.heads);
+    f("head_dim", options.head_dim);
+    f("expand_v", options.expand_v);
+    f("conv", options.conv);
+    f("conv_taps", options.conv_taps);
+    f("output_gate", options.output_gate);
+    f("gate_rank", options.gate_rank);
+  }
 };
 
 class GatedDeltaNet {
  public:
   using Slot = TokenMixerSlot;
   using Options = GatedDeltaNetOptions;
+  static constexpr PolicyName name{.stored = "gated_delta_net", .type = "canon::GatedDeltaNet"};  ///< In configs and in C++.
   static constexpr Recipe recipe = detail::linear_attention_recipe;
 
   [[gnu::noinline]] GatedDeltaNet(const Scope& scope, const Options& options)

@@ -19,12 +19,25 @@ struct GlaOptions {
   double min_log_decay = -detail::unlimited;
 
   bool operator==(const GlaOptions&) const = default;
+  /// Calls f(key, member) for each member, as a config stores it.
+  static void fields(auto& options, auto& f) {
+    f("heads", options.heads);
+    f("kv_heads", options.kv_heads);
+    f("expand_k", options.expand_k);
+    f("expand_v", options.expand_v);
+    f("conv", options.conv);
+    f("conv_taps", options.conv_taps);
+    f("output_gate", options.output_gate);
+    f("gate_rank", options.gate_rank);
+    f("min_log_decay", options.min_log_decay);
+  }
 };
 
 class Gla {
  public:
   using Slot = TokenMixerSlot;
   using Options = GlaOptions;
+  static constexpr PolicyName name{.stored = "gla", .type = "canon::Gla"};  ///< In configs and in C++.
   static constexpr Recipe recipe = detail::linear_attention_recipe;
   /// The proportions of the GLA paper.
   static constexpr Options original{.heads = 4, .expand_k = 0.5, .expand_v = 1, .conv = false, .gate_rank = 0};

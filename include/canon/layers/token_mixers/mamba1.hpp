@@ -16,12 +16,23 @@ struct Mamba1Options {
   bool bias = false;  ///< On the input and output projections.
 
   bool operator==(const Mamba1Options&) const = default;
+  /// Calls f(key, member) for each member, as a config stores it.
+  static void fields(auto& options, auto& f) {
+    f("inner", options.inner);
+    f("state_size", options.state_size);
+    f("step_rank", options.step_rank);
+    f("conv", options.conv);
+    f("conv_taps", options.conv_taps);
+    f("conv_bias", options.conv_bias);
+    f("bias", options.bias);
+  }
 };
 
 class Mamba1 {
  public:
   using Slot = TokenMixerSlot;
   using Options = Mamba1Options;
+  static constexpr PolicyName name{.stored = "mamba1", .type = "canon::Mamba1"};  ///< In configs and in C++.
   static constexpr Recipe recipe = detail::mamba_recipe;
 
   [[gnu::noinline]] Mamba1(const Scope& scope, const Options& options) : options_(options) {

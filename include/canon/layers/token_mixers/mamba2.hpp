@@ -20,12 +20,27 @@ struct Mamba2Options {
   double max_step = detail::unlimited;
 
   bool operator==(const Mamba2Options&) const = default;
+  /// Calls f(key, member) for each member, as a config stores it.
+  static void fields(auto& options, auto& f) {
+    f("expand", options.expand);
+    f("heads", options.heads);
+    f("head_dim", options.head_dim);
+    f("state_size", options.state_size);
+    f("groups", options.groups);
+    f("conv", options.conv);
+    f("conv_taps", options.conv_taps);
+    f("conv_bias", options.conv_bias);
+    f("bias", options.bias);
+    f("min_step", options.min_step);
+    f("max_step", options.max_step);
+  }
 };
 
 class Mamba2 {
  public:
   using Slot = TokenMixerSlot;
   using Options = Mamba2Options;
+  static constexpr PolicyName name{.stored = "mamba2", .type = "canon::Mamba2"};  ///< In configs and in C++.
   static constexpr Recipe recipe = detail::mamba_recipe;
 
   [[gnu::noinline]] Mamba2(const Scope& scope, const Options& options)
