@@ -52,3 +52,6 @@ add_test(NAME "example: own_playground"
                  -DEXAMPLE=${PROJECT_SOURCE_DIR}/examples/own_playground -P ${CMAKE_CURRENT_SOURCE_DIR}/playground/own.cmake)
 add_test(NAME "the README shows embed.cpp"
          COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/compiler/readme.cmake)
+add_test(NAME "example: tutorial" COMMAND tutorial)
+add_test(NAME "the tutorial shows tutorial.cpp"
+         COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/compiler/tutorial.cmake)

@@ -1,0 +1,28 @@
+# Fails unless every C++ block of the tutorial is in examples/tutorial.cpp, as whole lines and apart from indentation.
+# The texts stay quoted throughout, because CMake would split them at their semicolons.
+function(read_unindented path result)
+  file(READ ${ROOT}/${path} text)
+  string(REGEX REPLACE "\n +" "\n" text "\n${text}")
+  set(${result} "${text}" PARENT_SCOPE)
+endfunction()
+
+read_unindented(docs/tutorial.md rest)
+read_unindented(examples/tutorial.cpp example)
+
+set(opening "\n```cpp")
+string(LENGTH "${opening}" opening_length)
+string(FIND "${rest}" "${opening}" start)
+if(start EQUAL -1)
+  message(FATAL_ERROR "docs/tutorial.md has no C++ block")
+endif()
+while(NOT start EQUAL -1)
+  math(EXPR start "${start} + ${opening_length}")
+  string(SUBSTRING "${rest}" ${start} -1 rest)
+  string(FIND "${rest}" "\n```" length)
+  string(SUBSTRING "${rest}" 0 ${length} block)
+  string(FIND "${example}" "${block}\n" position)
+  if(position EQUAL -1)
+    message(FATAL_ERROR "examples/tutorial.cpp lacks this block of docs/tutorial.md:${block}")
+  endif()
+  string(FIND "${rest}" "${opening}" start)
+endwhile()
