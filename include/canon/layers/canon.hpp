@@ -87,7 +87,10 @@ class CanonLayer {
     const Scope inside = site_scope(scope, site, width);
     const Index taps = scope.check_size("the number of Canon taps", settings.taps, max_repeats);
     const auto param = [&](Role role, const char* name, Index depth, Init init) {
-      return inside.param({.role = role, .depth = depth, .slices = {Slice{.name = name, .size = width, .init = init}}, .frozen = settings.frozen});
+      return inside.param({.role = role,
+                           .depth = depth,
+                           .slices = {Slice{.name = name, .size = width, .init = init}},
+                           .frozen = settings.frozen});
     };
     conv_.taps = param(Role::Taps, "weight", taps, Init::fan_in(taps));
     conv_.history = inside.state(taps - 1, width);
@@ -142,7 +145,9 @@ struct StaticCanon {
   using Layer = std::conditional_t<contains(Sites, Site), CanonLayer, EmptySite>;
 
   static constexpr At required_sites = Sites;
-  static constexpr CanonSettings settings(Options) { return {.sites = Sites, .taps = TapCount, .residual = Residual, .silu = Silu, .bias = Bias, .frozen = IsFrozen}; }
+  static constexpr CanonSettings settings(Options) {
+    return {.sites = Sites, .taps = TapCount, .residual = Residual, .silu = Silu, .bias = Bias, .frozen = IsFrozen};
+  }
 };
 
 template <class Modifier>
@@ -181,12 +186,13 @@ using NoCanon = Canon<At::None>;
 
 /// Canon whose sites and form are options. It gives the same numbers as the static type.
 struct DynamicCanon {
-  using Slot = CanonSlot;
-  using Options = CanonSettings;
+  using Slot = CanonSlot;         ///< It runs at the sites A to D.
+  using Options = CanonSettings;  ///< The sites and the form, chosen at run time.
   template <At>
   using Layer = detail::CanonLayer;
 
-  static constexpr At required_sites = At::None;
+  static constexpr At required_sites = At::None;  ///< The type demands none, so a missing site is refused at run time.
+  /// The options are the settings already.
   static constexpr CanonSettings settings(const Options& options) { return options; }
 };
 

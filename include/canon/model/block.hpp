@@ -12,15 +12,20 @@ namespace canon {
 
 /// The default for a block's memory.
 struct NoMemory {
-  using Slot = MemorySlot;
+  using Slot = MemorySlot;  ///< It takes the place of a memory such as Engram.
   static constexpr PolicyName name{.stored = "none", .type = "canon::NoMemory"};  ///< In configs and in C++.
+  /// There is nothing to choose.
   struct Options {
     bool operator==(const Options&) const = default;
   };
 
+  /// Registers nothing.
   NoMemory(const Scope&, Options) {}
+  /// False, since no layer has a memory.
   explicit operator bool() const { return false; }
+  /// There are no defaults to fill in.
   static Options describe() { return {}; }
+  /// Returns x as it is.
   auto operator()(auto&, auto x) const { return x; }
 };
 
@@ -92,7 +97,8 @@ class BasicBlock {
 
   using CanonOptions = std::conditional_t<HoldsVariant<Sites>, typename Sites::Options, CanonSettings>;
   template <class M, At Outer, At Inner>
-  using Half = detail::Sublayer<M, typename Sites::template Layer<Outer>, typename Sites::template Layer<Inner>, Scheme, CanonOptions>;
+  using Half = detail::Sublayer<M, typename Sites::template Layer<Outer>, typename Sites::template Layer<Inner>, Scheme,
+                                CanonOptions>;
 
   CanonOptions canon_;
   Half<Token, At::A, At::B> first_;
@@ -127,7 +133,8 @@ struct ResolveBlock {
   using CanonPolicy = typename Choose<CanonSlot, NoCanon, Policies...>::Type;
   static constexpr bool is_variant = CanonVariant<CanonPolicy>;
   static constexpr bool is_library_canon = requires { CanonPolicy::required_sites; };
-  using Sites = std::conditional_t<is_library_canon, CanonPolicy, std::conditional_t<is_variant, VariantSites<CanonPolicy>, NoCanon>>;
+  using Sites = std::conditional_t<is_library_canon, CanonPolicy,
+                                   std::conditional_t<is_variant, VariantSites<CanonPolicy>, NoCanon>>;
   using Scheme = typename Choose<ResidualSlot, Residual, Policies...>::Type;
   using Memory = typename Choose<MemorySlot, NoMemory, Policies...>::Type;
   static constexpr bool no_channel_mixer = std::same_as<Channel, NoChannelMixer>;
@@ -151,7 +158,8 @@ struct ResolveBlock {
   static_assert(count<MemorySlot> <= 1, "canon: a Block has one memory");
   static_assert(constructible, "canon: a mixer needs a constructor from (const Scope&, Options)");
   static_assert(is_library_canon || is_variant,
-                "canon: a variant of Canon needs `At sites` in its Options, and a constructor from (const Scope&, CanonPlace, Options)");
+                "canon: a variant of Canon needs `At sites` in its Options, and a constructor from (const Scope&, "
+                "CanonPlace, Options)");
   static_assert(!contains(Sites::required_sites, At::B) || holds_b,
                 "canon: this token mixer has no place for Canon-B; drop At::B, or give the mixer site_width()");
   static_assert(!contains(Sites::required_sites, At::D) || holds_d,

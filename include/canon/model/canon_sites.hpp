@@ -14,12 +14,12 @@ namespace canon {
 /// One Canon layer and its place in a model. The views are of device memory, as in op::CanonForward.
 template <class T>
 struct CanonTaps {
-  Index layer = 0;
-  At site = At::A;
+  Index layer = 0;       ///< The block, counting from 0.
+  At site = At::A;       ///< One of A to D.
   View<const T> taps{};  ///< [K, C], oldest first.
   View<const T> bias{};  ///< [1, C], optional.
-  bool residual = true;
-  bool silu = false;
+  bool residual = true;  ///< The input is added to the convolution.
+  bool silu = false;     ///< SiLU follows the convolution, before the residual.
 };
 
 /// Every Canon layer of a model, in the order that a token meets them. They point into `weights`. A model with
@@ -28,7 +28,8 @@ template <Model M, class T, class Device>
 std::vector<CanonTaps<T>> canon_taps(const M& model, const Parameters<T, Device>& weights) {
   detail::check_same_parameters(model.layout(), weights.layout(), "weights");
   for (const detail::RecordedOption& option : model.layout().recorded_options()) {
-    require(!option.name.ends_with(detail::form_option) || option.value == detail::library_form, "canon_taps: the model has a variant of Canon, which only its own layer can run");
+    require(!option.name.ends_with(detail::form_option) || option.value == detail::library_form,
+            "canon_taps: the model has a variant of Canon, which only its own layer can run");
   }
   std::vector<CanonTaps<T>> all;
   for (Index layer = 0; layer < model.layers(); ++layer) {
@@ -40,7 +41,11 @@ std::vector<CanonTaps<T>> canon_taps(const M& model, const Parameters<T, Device>
         const std::string path = detail::join("model.layers.", layer, scope, ".canon", to_string(site), name);
         return weights[weights.layout().find(path).param];
       };
-      all.push_back({.layer = layer, .site = site, .taps = tensor(".weight"), .residual = settings.residual, .silu = settings.silu});
+      all.push_back({.layer = layer,
+                     .site = site,
+                     .taps = tensor(".weight"),
+                     .residual = settings.residual,
+                     .silu = settings.silu});
       if (settings.bias) all.back().bias = tensor(".bias");
     };
     for (const detail::SublayerPlace& place : {detail::token_sublayer, detail::channel_sublayer}) {
@@ -53,6 +58,7 @@ std::vector<CanonTaps<T>> canon_taps(const M& model, const Parameters<T, Device>
 template <Model M, class T, class Device>
 void canon_taps(const M&, const Parameters<T, Device>&&) = delete;
 
+/// How many sequences CanonSites holds, and in what memory.
 struct CanonSitesOptions {
   Index batch = 1;  ///< The number of slots. Each holds every site's history for one sequence.
   /// CanonSites::memory_needed bytes of device memory to use in place of an allocation.
@@ -68,12 +74,14 @@ class CanonSites : public detail::SlotKeeper<T, Device> {
   using Base = detail::SlotKeeper<T, Device>;
 
  public:
+  /// The layers, in any order, with no place given twice. It takes no part in deducing T.
   using List = std::type_identity_t<std::span<const CanonTaps<T>>>;
 
   /// The memory of the taps must outlive this. If `status` takes an error, this has no sites and no slots.
   CanonSites(const Device& on, List sites, const CanonSitesOptions& options = {}, Status* status = nullptr)
       : CanonSites(on, plan(on, sites, options, status)) {}
 
+  /// The bytes that CanonSitesOptions::memory must have. It is zero if `status` takes an error.
   static Index memory_needed(const Device& on, List sites, const CanonSitesOptions& options = {},
                              Status* status = nullptr) {
     return plan(on, sites, {.batch = options.batch}, status).bytes;
@@ -93,7 +101,14 @@ class CanonSites : public detail::SlotKeeper<T, Device> {
     arguments.expect(x.cols == entry.taps.cols, "x has ", x.cols, " channels, but Canon-", letter(site), " of layer ",
                      layer, " has ", entry.taps.cols);
     const View<T> history = this->slots().template view<T>(State{index});
-    const op::CanonForward<T> op{.x = x, .taps = entry.taps, .y = y, .history = history, .bias = entry.bias, .residual = entry.residual, .silu = entry.silu, .sequences = sequences};
+    const op::CanonForward<T> op{.x = x,
+                                 .taps = entry.taps,
+                                 .y = y,
+                                 .history = history,
+                                 .bias = entry.bias,
+                                 .residual = entry.residual,
+                                 .silu = entry.silu,
+                                 .sequences = sequences};
     op.check(status);
     arguments.apart("y", y, {{"the supplied memory", supplied_}});
     if (arguments.passed()) this->device().run(op, this->memory());
@@ -104,6 +119,7 @@ class CanonSites : public detail::SlotKeeper<T, Device> {
     const Index index = find(layer, site);
     return index >= 0 ? sites_[index].taps.cols : 0;
   }
+  /// The size of one slot's snapshot, which does not grow with the sequence.
   Index snapshot_bytes() const { return this->snapshot_bytes_at(0); }
 
  private:

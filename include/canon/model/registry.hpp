@@ -12,7 +12,7 @@ struct Family;
 
 namespace detail {
 struct RegistryAccess;
-}
+}  // namespace detail
 
 /// A scalar and a back end that an added policy is compiled for.
 template <Storage T, class Device = Cpu>
@@ -28,8 +28,10 @@ class Registry {
   void add() {
     constexpr bool is_named = detail::Added<P>;
     constexpr bool has_place = detail::part_of_block<P> != detail::Part::Other;
-    static_assert(is_named, "canon: a Registry needs `static constexpr PolicyName name`, with a dot in its stored name");
-    static_assert(has_place, "canon: a Registry takes token mixers, channel mixers, positions, memories and variants of Canon");
+    static_assert(is_named,
+                  "canon: a Registry needs `static constexpr PolicyName name`, with a dot in its stored name");
+    static_assert(has_place,
+                  "canon: a Registry takes token mixers, channel mixers, positions, memories and variants of Canon");
     if constexpr (is_named && has_place) {
       require(find(P::name.stored) == nullptr, "the policy ", P::name.stored, " is added twice");
       detail::AddedEntry entry = detail::entry_for<P>();
@@ -61,7 +63,8 @@ class Registry {
   static void add_runner(detail::AddedEntry& entry, RunsOn<T, Device> /*target*/) {
     static_assert(std::same_as<Device, Cpu> || std::same_as<Device, Cuda>, "canon: RunsOn takes Cpu or Cuda");
     if constexpr (detail::part_of_block<P> != detail::Part::Position) {  // A position only answers questions.
-      entry.runners.push_back({.target = detail::target_number<T, Device>, .run = reinterpret_cast<void (*)()>(&detail::run_added<P, T, Device>)});
+      entry.runners.push_back({.target = detail::target_number<T, Device>,
+                               .run = reinterpret_cast<void (*)()>(&detail::run_added<P, T, Device>)});
     }
   }
 

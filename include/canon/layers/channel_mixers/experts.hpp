@@ -7,9 +7,10 @@
 
 namespace canon {
 
+/// The number and size of the experts, and how tokens are routed to them.
 struct ExpertsOptions {
-  Index count = 8;
-  Index top_k = 2;
+  Index count = 8;  ///< Experts in each layer.
+  Index top_k = 2;  ///< How many of them each token goes to, from 1 to `count`.
   Index width = 0;  ///< Of one expert. Zero means that of the dense MLP over top_k, which keeps the FLOPs.
   /// In training, an expert takes this many times its even share of the choices, in token order, and drops the rest.
   /// Zero means no limit. Nothing is dropped outside training.
@@ -33,9 +34,10 @@ struct ExpertsOptions {
   }
 };
 
+/// The form of each expert and the mixture's options together.
 struct ExpertsSpec {
-  MlpForm form{};
-  ExpertsOptions options{};
+  MlpForm form{};            ///< What the expert's type fixes.
+  ExpertsOptions options{};  ///< What is chosen at run time.
 
   bool operator==(const ExpertsSpec&) const = default;
   /// Calls f(key, member) for each member of both parts, as a config stores it.
@@ -50,8 +52,8 @@ namespace detail {
 /// It has no site for Canon-D, because an expert does not see a token's neighbours.
 class AnyExperts {
  public:
-  using Slot = ChannelMixerSlot;
-  using Options = ExpertsSpec;
+  using Slot = ChannelMixerSlot;  ///< It mixes the channels of each token.
+  using Options = ExpertsSpec;    ///< The form and the options together.
   static constexpr PolicyName name{.stored = "experts", .type = "canon::Experts"};  ///< In configs and in C++.
 
   [[gnu::noinline]] AnyExperts(const Scope& scope, const ExpertsSpec& spec) : spec_(spec) {
@@ -82,8 +84,10 @@ class AnyExperts {
     scope.record("always_renormalize", options.always_renormalize);
   }
 
+  /// The form and the options, with an expert's width filled in.
   const ExpertsSpec& describe() const { return spec_; }
 
+  /// Sums each token's experts, weighted by the router. There is no Canon-D, so `site` is not called.
   auto operator()(auto& ctx, auto x, const auto& /*site*/) const -> decltype(x) { return mix(ctx, x); }
 
  private:
@@ -148,8 +152,9 @@ class AnyExperts {
 /// Each token goes to its top_k experts, which are MLPs of the given type.
 template <std::derived_from<detail::AnyMlp> Expert = SwiGlu>
 struct Experts : detail::AnyExperts {
-  using Options = ExpertsOptions;
+  using Options = ExpertsOptions;  ///< The form is not among them, since `Expert` fixes it.
 
+  /// Refuses an `Expert` that has an operator() of its own, which the grouped product would not call.
   Experts(const Scope& scope, const Options& options) : AnyExperts(scope, {Expert::form, options}) {
     constexpr bool is_stock =
         detail::InheritsCall<Expert, detail::AnyMlp, detail::Activations, const detail::EmptySite&>;

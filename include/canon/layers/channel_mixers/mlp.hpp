@@ -10,8 +10,8 @@ namespace canon {
 
 /// What an MLP's type fixes.
 struct MlpForm {
-  bool gated = true;
-  Activation activation = Activation::Silu;
+  bool gated = true;                         ///< The activation is of a second projection, and multiplies the first.
+  Activation activation = Activation::Silu;  ///< Of the gate, or of the hidden channels if there is none.
 
   bool operator==(const MlpForm&) const = default;
   /// Calls f(key, member) for each member, as a config stores it.
@@ -39,11 +39,12 @@ struct MlpForm {
   }
 };
 
+/// What an MLP's type leaves to run time.
 struct MlpOptions {
   /// Hidden channels. Zero means 8/3 of the model's width if gated and 4 times it if not. After a linear token
   /// mixer, which is larger than attention, it means 2 and 3 times.
   Index width = 0;
-  bool bias = false;
+  bool bias = false;  ///< On every projection.
 
   bool operator==(const MlpOptions&) const = default;
   /// Calls f(key, member) for each member, as a config stores it.
@@ -55,8 +56,8 @@ struct MlpOptions {
 
 /// An MLP's form and options together.
 struct MlpSpec {
-  MlpForm form{};
-  MlpOptions options{};
+  MlpForm form{};        ///< What the type fixes.
+  MlpOptions options{};  ///< What is chosen at run time.
 
   bool operator==(const MlpSpec&) const = default;
   /// Calls f(key, member) for each member of both parts, as a config stores it.
@@ -116,13 +117,14 @@ using Mlp = detail::StaticMlp<false, Function>;
 template <Activation Function = Activation::Silu>
 using GatedMlp = detail::StaticMlp<true, Function>;
 
-using SwiGlu = GatedMlp<Activation::Silu>;
-using GeGlu = GatedMlp<Activation::Gelu>;
+using SwiGlu = GatedMlp<Activation::Silu>;  ///< The gated MLP of Llama, with SiLU.
+using GeGlu = GatedMlp<Activation::Gelu>;   ///< A gated MLP with GELU.
 
 /// Leaves out the second half of the block, and with it Canon-C and Canon-D.
 struct NoChannelMixer {
-  using Slot = ChannelMixerSlot;
+  using Slot = ChannelMixerSlot;  ///< It takes the place of an MLP.
   static constexpr PolicyName name{.stored = "none", .type = "canon::NoChannelMixer"};  ///< In configs and in C++.
+  /// There is nothing to choose.
   struct Options {
     bool operator==(const Options&) const = default;
   };

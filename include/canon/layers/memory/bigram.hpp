@@ -42,7 +42,9 @@ struct BasicBigramOptions {
 
 }  // namespace detail
 
+/// The table of Bigram, its hash, and the layers that read it.
 using BigramOptions = detail::BasicBigramOptions<true>;
+/// The same fields for PleNgrammer, which has no gate and so refuses `rejecting`.
 using PleNgrammerOptions = detail::BasicBigramOptions<false>;
 
 namespace detail {
@@ -54,7 +56,8 @@ class BigramMemory {
   using Slot = MemorySlot;
   using Options = BasicBigramOptions<Gated>;
   /// In configs and in C++.
-  static constexpr PolicyName name{.stored = Gated ? "bigram" : "ple_ngrammer", .type = Gated ? "canon::Bigram" : "canon::PleNgrammer"};
+  static constexpr PolicyName name{.stored = Gated ? "bigram" : "ple_ngrammer",
+                                   .type = Gated ? "canon::Bigram" : "canon::PleNgrammer"};
 
   [[gnu::noinline]] BigramMemory(const Scope& scope, const Options& options)
       : options_(options), streams_(scope.streams) {

@@ -5,6 +5,7 @@
 
 namespace canon {
 
+/// Which layers have an Engram, and the sizes and hashes of its tables.
 struct EngramOptions {
   std::vector<Index> layers{};  ///< Those that have the memory, counting from 0. Empty means all with this block.
   Index rows = 0;               ///< The tables' sizes are the primes from here up. Zero means 5 times the vocabulary.
@@ -15,8 +16,8 @@ struct EngramOptions {
   Index seed = 0;               ///< Of the hash's multipliers.
   /// After each of these tokens, another copy of the tables serves, until the next of them or `context_reset`.
   std::vector<Index> context_tokens{};
-  Token context_reset = -1;
-  bool rejecting = false;  ///< The gate can close fully. The first layer then has no memory.
+  Token context_reset = -1;  ///< The token that returns to the first copy. -1 means none.
+  bool rejecting = false;    ///< The gate can close fully. The first layer then has no memory.
 
   bool operator==(const EngramOptions&) const = default;
   /// Calls f(key, member) for each member, as a config stores it.
@@ -70,10 +71,11 @@ class StreamNorms {
 /// Several streams share the tables and the value, and have the rest each to themselves.
 class Engram {
  public:
-  using Slot = MemorySlot;
-  using Options = EngramOptions;
+  using Slot = MemorySlot;        ///< It runs before the block's two halves.
+  using Options = EngramOptions;  ///< The layers that have it, and its tables.
   static constexpr PolicyName name{.stored = "engram", .type = "canon::Engram"};  ///< In configs and in C++.
 
+  /// Checks the options at every layer, but registers tensors only at those that have the memory.
   [[gnu::noinline]] Engram(const Scope& scope, const Options& options) : options_(options) {
     const bool is_here = detail::holds_memory(scope, options);
     scope.expect(options.order >= 2 && options.order <= detail::op::NgramHash::max_order, "order is ", options.order,
@@ -104,15 +106,18 @@ class Engram {
 
   /// False at a layer that the options leave out.
   explicit operator bool() const { return static_cast<bool>(tables_); }
+  /// The options with `rows` and `row_width` filled in.
   const Options& describe() const { return options_; }
 
+  /// Adds to x, of [tokens, streams × width], the gated value of each token's n-grams and a convolution of that.
   template <class T, class D>
   [[gnu::noinline]] Tensor<T> operator()(Context<T, D>& ctx, Tensor<T> x) const {
     const Tensor<T> both = key_value_(ctx, tables_(ctx, x.rows()));
     const auto [key, value] = both.split(x.cols(), both.cols() - x.cols());
     const Tensor<T> query = query_norm_(ctx, x);
     const Tensor<T> gated = gate_(ctx, query, key_norm_(ctx, key), value);
-    const Tensor<T> smoothed = conv(ctx, conv_norm_(ctx, gated), taps_, history_, {.silu = true, .dilation = options_.order});
+    const Tensor<T> smoothed =
+        conv(ctx, conv_norm_(ctx, gated), taps_, history_, {.silu = true, .dilation = options_.order});
     return add(ctx, x, add(ctx, gated, smoothed));
   }
 

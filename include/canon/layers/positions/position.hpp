@@ -31,13 +31,18 @@ consteval bool expect_position() {
 /// No positional encoding.
 struct Nope {
   static constexpr PolicyName name{.stored = "nope", .type = "canon::Nope"};  ///< In configs and in C++.
+  /// There is nothing to choose.
   struct Options {
     bool operator==(const Options&) const = default;
   };
 
+  /// Takes any heads.
   Nope(const Scope&, const Heads&, Options) {}
+  /// There are no defaults to fill in.
   static Options describe() { return {}; }
+  /// Distance does not change a score.
   static op::DistanceRule rule() { return {}; }
+  /// No head is rotated.
   static op::Rotation rotation() { return {}; }
 };
 

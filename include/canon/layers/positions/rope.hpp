@@ -7,12 +7,13 @@
 
 namespace canon {
 
+/// The frequencies of Rope, and which heads and channels it rotates.
 struct RopeOptions {
-  double theta = 10000;
-  Index channels = 0;  ///< Rotated in each head, from the first; even. Zero means the type's share.
-  Index heads = 0;     ///< Rotated query heads, from the first. Zero means the type's share.
-  RopePairs pairs = RopePairs::Halves;
-  RopeScaling scaling{};
+  double theta = 10000;                 ///< Pair i, from 0, turns by theta^(-2i / channels) radians for each token.
+  Index channels = 0;                   ///< Rotated in each head, from the first; even. Zero means the type's share.
+  Index heads = 0;                      ///< Rotated query heads, from the first. Zero means the type's share.
+  RopePairs pairs = RopePairs::Halves;  ///< Which two channels turn together.
+  RopeScaling scaling{};                ///< Slows the rotation for a longer context. The default changes nothing.
 
   bool operator==(const RopeOptions&) const = default;
   /// Calls f(key, member) for each member, as a config stores it.
@@ -25,17 +26,22 @@ struct RopeOptions {
   }
 };
 
+/// Rotates pairs of channels of q and k by angles that grow with the position, so that a score depends on distance.
 class Rope {
  public:
-  using Options = RopeOptions;
+  using Options = RopeOptions;                                                ///< The frequencies, and what is rotated.
   static constexpr PolicyName name{.stored = "rope", .type = "canon::Rope"};  ///< In configs and in C++.
 
+  /// By default it rotates every channel of every head. Rotated heads must be whole groups that share a key.
   Rope(const Scope& scope, const Heads& heads, const Options& options) : Rope(scope, heads, options, 1, 1) {}
 
+  /// The options with `channels` and `heads` filled in.
   Options describe() const {
     return {rotation_.theta, rotation_.channels, rotation_.heads, rotation_.pairs, rotation_.scaling};
   }
+  /// There is no penalty or mask on distance.
   static op::DistanceRule rule() { return {}; }
+  /// That of the query heads, which their keys follow.
   op::Rotation rotation() const { return rotation_; }
 
  protected:
@@ -71,12 +77,13 @@ class Rope {
 template <int HeadDivisor, int ChannelDivisor>
   requires(HeadDivisor >= 1 && ChannelDivisor >= 1)
 struct PartialRope : Rope {
+  /// The divisors apply only where the options leave `heads` or `channels` at zero.
   PartialRope(const Scope& scope, const Heads& heads, const Options& options)
       : Rope(scope, heads, options, HeadDivisor, ChannelDivisor) {}
 };
 
-using QuarterRope = PartialRope<2, 2>;  ///< The form in the paper's main figures.
-using QuarterHeadsRope = PartialRope<4, 1>;
+using QuarterRope = PartialRope<2, 2>;          ///< The form in the paper's main figures.
+using QuarterHeadsRope = PartialRope<4, 1>;     ///< Every channel of a quarter of the heads.
 using QuarterChannelsRope = PartialRope<1, 4>;  ///< The form of the released Canon models.
 
 }  // namespace canon

@@ -6,8 +6,9 @@
 
 namespace canon {
 
+/// The options of Mhc and HyperConnections.
 struct StreamOptions {
-  Index streams = 4;
+  Index streams = 4;  ///< From 2 to op::StreamForm::max_streams.
 };
 
 namespace detail {
@@ -15,8 +16,8 @@ namespace detail {
 /// X' = mixing · X + writing · branch(reading · X). It starts close to the ordinary residual.
 class AnyHyperConnections {
  public:
-  using Slot = ResidualSlot;
-  using Options = StreamOptions;
+  using Slot = ResidualSlot;      ///< It joins a sublayer's output to the streams.
+  using Options = StreamOptions;  ///< The number of streams.
 
   [[gnu::noinline]] AnyHyperConnections(const Scope& scope, const op::StreamForm& form)
       : form_(form), width_(scope.width), layer_(scope.layer) {
@@ -37,14 +38,19 @@ class AnyHyperConnections {
     inside.count({.flops = static_cast<double>(2 * form.size() * width_)});
   }
 
+  /// How many lie side by side between the blocks, each of the model's width.
   Index streams() const { return form_.streams; }
+  /// The scheme and its number of streams, as plain data.
   ResidualSpec describe() const {
     return {form_.constrained ? ResidualSpec::Kind::Mhc : ResidualSpec::Kind::Hyper, false, streams()};
   }
 
+  /// Copies x into every stream, before the first block.
   auto expand(auto& ctx, auto x) const -> decltype(x) { return repeated(ctx, x, streams()); }
+  /// The mean of the streams, after the last block.
   auto collapse(auto& ctx, auto x) const -> decltype(x) { return mean_of(ctx, x, streams()); }
 
+  /// Runs `branch` on a weighted sum of the streams, and adds a share of its output to each of the mixed streams.
   template <class T, class D>
   Tensor<T> operator()(Context<T, D>& ctx, Tensor<T> x, const auto& branch) const {
     const StreamWeights<T> all = maps(ctx, x);
@@ -81,11 +87,13 @@ class AnyHyperConnections {
 
 /// Manifold-constrained hyper-connections (Xie et al., arXiv 2512.24880): the mixing matrix is doubly stochastic.
 struct Mhc : detail::AnyHyperConnections {
+  /// Starts close to the ordinary residual, with the streams hardly mixed.
   Mhc(const Scope& scope, const Options& options) : AnyHyperConnections(scope, {options.streams, true}) {}
 };
 
 /// The same maps with no constraints, as a control.
 struct HyperConnections : detail::AnyHyperConnections {
+  /// Starts close to the ordinary residual, as Mhc does.
   HyperConnections(const Scope& scope, const Options& options) : AnyHyperConnections(scope, {options.streams, false}) {}
 };
 

@@ -9,11 +9,13 @@ namespace canon {
 
 /// The library's residual schemes as plain data.
 struct ResidualSpec {
+  /// Plain is Residual, Gated is GatedResidual, None is NoResidual and Hyper is HyperConnections. ReZero and Mhc are
+  /// the policies of those names.
   enum class Kind : std::uint8_t { Plain, Gated, ReZero, None, Mhc, Hyper };
 
-  Kind kind = Kind::Plain;
-  bool sandwich = false;
-  Index streams = 4;  ///< Only Mhc and Hyper have more than one.
+  Kind kind = Kind::Plain;  ///< A config stores it as "type".
+  bool sandwich = false;    ///< The scheme is inside a Sandwich.
+  Index streams = 4;        ///< Only Mhc and Hyper have more than one.
 
   bool operator==(const ResidualSpec&) const = default;
   /// Calls f(key, member) for each member, as a config stores it.
@@ -30,19 +32,20 @@ inline constexpr std::array stored_names<ResidualSpec::Kind>{"plain", "gated", "
 
 namespace detail {
 
-inline void record_scheme(const Scope& scope, ResidualSpec::Kind kind) {
-  scope.record("residual", stored_name(kind));
-}
+inline void record_scheme(const Scope& scope, ResidualSpec::Kind kind) { scope.record("residual", stored_name(kind)); }
 
 template <ResidualSpec::Kind Which>
 struct OneStream {
-  using Slot = ResidualSlot;
+  using Slot = ResidualSlot;  ///< It joins a sublayer's output to the stream.
+  /// There is nothing to choose.
   struct Options {};
 
   /// Called before the first block and after the last, for schemes that carry several streams.
   static auto expand(auto&, auto x) { return x; }
+  /// Returns x, since one stream needs no merging after the last block.
   static auto collapse(auto&, auto x) { return x; }
 
+  /// The scheme as plain data.
   static ResidualSpec describe() { return {Which}; }
 };
 
@@ -75,7 +78,9 @@ Index streams_of(const Scheme& scheme) {
 
 /// x + branch(x)
 struct Residual : detail::OneStream<ResidualSpec::Kind::Plain> {
+  /// It has no weights.
   Residual(const Scope& scope, Options) { detail::record_scheme(scope, describe().kind); }
+  /// Calls `branch` once, and adds its output to x.
   auto operator()(auto& ctx, auto x, const auto& branch) const -> decltype(x) {
     return detail::add_branch(ctx, x, branch(x));
   }
@@ -89,7 +94,9 @@ using ReZero = detail::ScaledResidual<ResidualSpec::Kind::ReZero, op::Factor::Pl
 
 /// branch(x) alone.
 struct NoResidual : detail::OneStream<ResidualSpec::Kind::None> {
+  /// It has no weights.
   NoResidual(const Scope& scope, Options) { detail::record_scheme(scope, describe().kind); }
+  /// The output of `branch` replaces x.
   auto operator()(auto&, auto x, const auto& branch) const -> decltype(x) { return branch(x); }
 };
 
@@ -97,9 +104,11 @@ struct NoResidual : detail::OneStream<ResidualSpec::Kind::None> {
 template <Fills<ResidualSlot> Scheme = Residual>
 class Sandwich : public Scheme {
  public:
+  /// Registers the scheme's weights, and the gain of one RMS norm.
   Sandwich(const Scope& scope, const typename Scheme::Options& options)
       : Scheme(scope, options), norm_(detail::sandwich_norm(scope)) {}
 
+  /// That of the scheme, with `sandwich` set.
   ResidualSpec describe() const
     requires requires(const Scheme& inner) { inner.describe(); }
   {
@@ -108,6 +117,7 @@ class Sandwich : public Scheme {
     return spec;
   }
 
+  /// Runs the scheme with norm(branch(x)) as its branch.
   auto operator()(auto& ctx, auto x, const auto& branch) const -> decltype(x) {
     return Scheme::operator()(ctx, x, [&](auto input) { return norm_(ctx, branch(input)); });
   }

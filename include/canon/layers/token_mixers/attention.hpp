@@ -9,7 +9,7 @@ namespace canon {
 
 /// An RMS norm for q and another for k, before Canon-B.
 enum class QkNorm : std::uint8_t {
-  None,
+  None,     ///< Neither is normed.
   Whole,    ///< Over all heads together, as in the released Llama-Canon models.
   PerHead,  ///< Over each head, with a gain that the heads share.
 };
@@ -21,13 +21,13 @@ inline constexpr std::array stored_names<QkNorm>{"none", "whole", "per_head"};
 /// The heads of Attention, and what they see.
 template <class PositionOptions>
 struct AttentionOptions {
-  Index heads = 0;     ///< Zero means as many as cover the width.
-  Index kv_heads = 0;  ///< Zero means one for each query head.
-  Index head_dim = 0;  ///< Zero means width / heads, or at most 64 if `heads` is zero too.
-  Index window = 0;    ///< How many tokens a query sees, itself included. Zero means all.
-  bool bias = false;
-  QkNorm qk_norm = QkNorm::None;
-  PositionOptions position{};
+  Index heads = 0;                ///< Zero means as many as cover the width.
+  Index kv_heads = 0;             ///< Zero means one for each query head.
+  Index head_dim = 0;             ///< Zero means width / heads, or at most 64 if `heads` is zero too.
+  Index window = 0;               ///< How many tokens a query sees, itself included. Zero means all.
+  bool bias = false;              ///< On the projections of q, k, v and the output.
+  QkNorm qk_norm = QkNorm::None;  ///< Whether q and k are normed, and over what.
+  PositionOptions position{};     ///< Those of the position policy.
 
   bool operator==(const AttentionOptions&) const = default;
   /// Calls f(key, member) for each member, as a config stores it.
@@ -41,16 +41,24 @@ struct AttentionOptions {
     f("position", options.position);
   }
 
+  /// The same options, for another position policy.
   template <class Other>
   AttentionOptions<Other> with_position(const Other& other) const {
-    return {.heads = heads, .kv_heads = kv_heads, .head_dim = head_dim, .window = window, .bias = bias, .qk_norm = qk_norm, .position = other};
+    return {.heads = heads,
+            .kv_heads = kv_heads,
+            .head_dim = head_dim,
+            .window = window,
+            .bias = bias,
+            .qk_norm = qk_norm,
+            .position = other};
   }
 };
 
 /// The keys and values that attention keeps between calls.
 struct KeyValueCache {
-  State keys, values;
+  State keys, values;  ///< Each has the key-value heads of the tokens that a query may still see.
 
+  /// Registers both as state. A `window` of zero keeps every token.
   KeyValueCache(const Scope& scope, const Heads& heads, Index window)
       : keys(scope.cache(heads.kv_count, heads.size, window)), values(scope.cache(heads.kv_count, heads.size, window)) {
     scope.record("heads", heads.count);
@@ -94,14 +102,16 @@ template <class T, class D>
   return y;
 }
 
+/// Causal softmax attention with the position policy P. Query heads may share keys and values in groups.
 template <class P = Rope>
   requires(detail::expect_position<Position<P>>())
 class Attention {
  public:
-  using Slot = TokenMixerSlot;
-  using Options = AttentionOptions<typename P::Options>;
+  using Slot = TokenMixerSlot;                            ///< It mixes along the sequence.
+  using Options = AttentionOptions<typename P::Options>;  ///< The heads, with the options of P as `position`.
   static constexpr PolicyName name{.stored = "attention", .type = "canon::Attention"};  ///< In configs and in C++.
 
+  /// Registers the four projections, any norms of q and k, and the cache.
   [[gnu::noinline]] Attention(const Scope& scope, const Options& options)
       : options_(options),
         heads_(detail::resolve_heads(scope, scope.width, Heads{options.heads, options.kv_heads, options.head_dim})),
@@ -122,6 +132,7 @@ class Attention {
     scope.count({.flops_per_key = static_cast<double>(4 * q_width()), .window = options.window});
   }
 
+  /// Canon-B covers q, k and v, after their norms and before the rotation.
   Index site_width() const { return q_width() + 2 * kv_width(); }
 
   /// The options with every default filled in.
@@ -133,6 +144,7 @@ class Attention {
     return resolved;
   }
 
+  /// Maps [tokens, width] to the same shape. `site` is Canon-B.
   auto operator()(auto& ctx, auto x, const auto& site) const -> decltype(x) {
     const op::Rotation rotation = position_.rotation();
     const op::QkRotation both{rotation, heads_.count, rotation.heads * heads_.kv_count / heads_.count};

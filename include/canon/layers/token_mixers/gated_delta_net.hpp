@@ -8,13 +8,13 @@ namespace canon {
 
 /// The defaults are the GDN2 recipe.
 struct GatedDeltaNetOptions {
-  Index heads = 0;     ///< Zero means as many as cover the width.
-  Index head_dim = 0;  ///< Of keys. Zero means width / heads, or else at most 64, or 128 from a width of 2048.
-  Index expand_v = 2;  ///< The size of a value over that of a key.
-  bool conv = true;    ///< The short convolution b. The SiLU after it stays either way.
-  Index conv_taps = 4;
-  bool output_gate = true;
-  Index gate_rank = 16;  ///< Zero means a full matrix.
+  Index heads = 0;          ///< Zero means as many as cover the width.
+  Index head_dim = 0;       ///< Of keys. Zero means width / heads, or else at most 64, or 128 from a width of 2048.
+  Index expand_v = 2;       ///< The size of a value over that of a key.
+  bool conv = true;         ///< The short convolution b. The SiLU after it stays either way.
+  Index conv_taps = 4;      ///< How many tokens that convolution weighs, the current one included.
+  bool output_gate = true;  ///< The normed heads are multiplied by the SiLU of a projection of the input.
+  Index gate_rank = 16;     ///< Zero means a full matrix.
 
   bool operator==(const GatedDeltaNetOptions&) const = default;
   /// Calls f(key, member) for each member, as a config stores it.
@@ -29,13 +29,17 @@ struct GatedDeltaNetOptions {
   }
 };
 
+/// Linear attention with the delta rule: each head's state decays, and each token corrects what its key would read.
 class GatedDeltaNet {
  public:
-  using Slot = TokenMixerSlot;
-  using Options = GatedDeltaNetOptions;
-  static constexpr PolicyName name{.stored = "gated_delta_net", .type = "canon::GatedDeltaNet"};  ///< In configs and in C++.
+  using Slot = TokenMixerSlot;           ///< It mixes along the sequence.
+  using Options = GatedDeltaNetOptions;  ///< The heads, the convolution and the gate.
+  static constexpr PolicyName name{.stored = "gated_delta_net",
+                                   .type = "canon::GatedDeltaNet"};  ///< In configs and in C++.
+  /// Matrices start normal, with a deviation of 0.02, and a gated MLP defaults to twice the width.
   static constexpr Recipe recipe = detail::linear_attention_recipe;
 
+  /// Registers the weights, and a state of head_dim × (expand_v · head_dim) for each head.
   [[gnu::noinline]] GatedDeltaNet(const Scope& scope, const Options& options)
       : options_(options),
         heads_(detail::resolve_heads(scope, scope.width, {.count = options.heads, .size = options.head_dim},
@@ -56,9 +60,12 @@ class GatedDeltaNet {
     options_.head_dim = heads_.size;
   }
 
+  /// Canon-B covers q, k and v, after the short convolution and the SiLU.
   Index site_width() const { return in_.width(); }
+  /// The options with `heads` and `head_dim` filled in.
   const Options& describe() const { return options_; }
 
+  /// Maps [tokens, width] to the same shape. `site` is Canon-B, after which q and k are scaled to unit length.
   auto operator()(auto& ctx, auto x, const auto& site) const -> decltype(x) {
     const auto [q, k, v] = in_(ctx, x, site);
     const auto [a, b] = gates_(ctx, x).split(heads_.count, heads_.count);

@@ -8,15 +8,15 @@ namespace canon {
 
 /// The defaults are the GLA5 recipe.
 struct GlaOptions {
-  Index heads = 0;      ///< Zero means keys of at most 64 channels, or of 128 from a width of 2048.
-  Index kv_heads = 0;   ///< Zero means one for each query head.
-  double expand_k = 1;  ///< The channels of q, over the width.
-  double expand_v = 2;  ///< The channels of the output heads, over the width.
-  bool conv = true;     ///< The short convolution b. The SiLU after it stays either way.
-  Index conv_taps = 4;
-  bool output_gate = true;
-  Index gate_rank = 16;  ///< Zero means a full matrix.
-  double min_log_decay = -detail::unlimited;
+  Index heads = 0;          ///< Zero means keys of at most 64 channels, or of 128 from a width of 2048.
+  Index kv_heads = 0;       ///< Zero means one for each query head.
+  double expand_k = 1;      ///< The channels of q, over the width.
+  double expand_v = 2;      ///< The channels of the output heads, over the width.
+  bool conv = true;         ///< The short convolution b. The SiLU after it stays either way.
+  Index conv_taps = 4;      ///< How many tokens that convolution weighs, the current one included.
+  bool output_gate = true;  ///< The normed heads are multiplied by the SiLU of a projection of the input.
+  Index gate_rank = 16;     ///< Zero means a full matrix.
+  double min_log_decay = -detail::unlimited;  ///< A floor on the log of each token's decay. It cannot be positive.
 
   bool operator==(const GlaOptions&) const = default;
   /// Calls f(key, member) for each member, as a config stores it.
@@ -33,15 +33,18 @@ struct GlaOptions {
   }
 };
 
+/// Gated linear attention: each key channel of the state decays at a rate that depends on the token.
 class Gla {
  public:
-  using Slot = TokenMixerSlot;
-  using Options = GlaOptions;
+  using Slot = TokenMixerSlot;  ///< It mixes along the sequence.
+  using Options = GlaOptions;   ///< The heads, the convolution and the gate.
   static constexpr PolicyName name{.stored = "gla", .type = "canon::Gla"};  ///< In configs and in C++.
+  /// Matrices start normal, with a deviation of 0.02, and a gated MLP defaults to twice the width.
   static constexpr Recipe recipe = detail::linear_attention_recipe;
   /// The proportions of the GLA paper.
   static constexpr Options original{.heads = 4, .expand_k = 0.5, .expand_v = 1, .conv = false, .gate_rank = 0};
 
+  /// Registers the weights, and a state of key size × value size for each head.
   [[gnu::noinline]] Gla(const Scope& scope, const Options& options)
       : options_(options), heads_(detail::resolve_heads(
                                scope, detail::expanded(scope, "expand_k", scope.width, options.expand_k),
@@ -64,9 +67,12 @@ class Gla {
     options_.kv_heads = heads_.kv_count;
   }
 
+  /// Canon-B covers q, k and v, after the short convolution and the SiLU.
   Index site_width() const { return in_.width(); }
+  /// The options with `heads` and `kv_heads` filled in.
   const Options& describe() const { return options_; }
 
+  /// Maps [tokens, width] to the same shape. `site` is Canon-B, which the decay and the gate bypass.
   auto operator()(auto& ctx, auto x, const auto& site) const -> decltype(x) {
     const auto [q, k, v] = in_(ctx, x, site);
     // ln σ(z) / 16, as a softplus.

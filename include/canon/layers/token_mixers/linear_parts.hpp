@@ -29,6 +29,7 @@ class ShortConv {
     scope.count({.flops = static_cast<double>(2 * taps * width)});
   }
 
+  /// False if it was built with no arguments, and so has no convolution.
   explicit operator bool() const { return static_cast<bool>(taps_); }
 
   /// If there is no convolution, the SiLU alone.
@@ -44,6 +45,7 @@ class ShortConv {
 /// The recurrence of ops/scan.hpp, with its state.
 class Scan {
  public:
+  /// Registers the recurrent state that each sequence keeps between calls.
   Scan(const Scope& scope, const op::ScanForm& form)
       : form_(form), state_(scope.recurrent_state(form.state_rows(), form.value_dim)) {
     scope.record("heads", form.heads);

@@ -6,14 +6,15 @@
 
 namespace canon {
 
+/// The sizes of Mamba1, and its convolution.
 struct Mamba1Options {
-  Index inner = 0;  ///< Channels. Zero means twice the width.
-  Index state_size = 16;
-  Index step_rank = 0;  ///< Zero means width / 16, rounded up.
-  bool conv = true;     ///< The short convolution b. The SiLU after it stays either way.
-  Index conv_taps = 4;
-  bool conv_bias = true;
-  bool bias = false;  ///< On the input and output projections.
+  Index inner = 0;        ///< Channels. Zero means twice the width.
+  Index state_size = 16;  ///< Entries of state for each inner channel.
+  Index step_rank = 0;    ///< Zero means width / 16, rounded up.
+  bool conv = true;       ///< The short convolution b. The SiLU after it stays either way.
+  Index conv_taps = 4;    ///< How many tokens that convolution weighs, the current one included.
+  bool conv_bias = true;  ///< Each of its channels has a bias.
+  bool bias = false;      ///< On the input and output projections.
 
   bool operator==(const Mamba1Options&) const = default;
   /// Calls f(key, member) for each member, as a config stores it.
@@ -28,13 +29,16 @@ struct Mamba1Options {
   }
 };
 
+/// A selective state-space model in which every entry of the state has a decay of its own.
 class Mamba1 {
  public:
-  using Slot = TokenMixerSlot;
-  using Options = Mamba1Options;
+  using Slot = TokenMixerSlot;                                                    ///< It mixes along the sequence.
+  using Options = Mamba1Options;                                                  ///< The sizes and the convolution.
   static constexpr PolicyName name{.stored = "mamba1", .type = "canon::Mamba1"};  ///< In configs and in C++.
+  /// Matrices start scaled by their fan-in, and a gated MLP defaults to twice the width.
   static constexpr Recipe recipe = detail::mamba_recipe;
 
+  /// Registers the weights, and a state of state_size × inner.
   [[gnu::noinline]] Mamba1(const Scope& scope, const Options& options) : options_(options) {
     const Index inner = options_.inner = scope.check_size("inner", detail::or_default(options.inner, 2 * scope.width));
     const Index rank = options_.step_rank =
@@ -57,8 +61,10 @@ class Mamba1 {
 
   /// No published Mamba-1 has Canon-B. It goes where Mamba-2 has it, on the whole input projection.
   Index site_width() const { return 2 * options_.inner; }
+  /// The options with `inner` and `step_rank` filled in.
   const Options& describe() const { return options_; }
 
+  /// Maps [tokens, width] to the same shape. `site` is Canon-B, before the short convolution.
   auto operator()(auto& ctx, auto input, const auto& site) const -> decltype(input) {
     const auto [raw, gate] = site(ctx, in_(ctx, input)).split(options_.inner, options_.inner);
     const auto x = conv_(ctx, raw);

@@ -6,18 +6,19 @@
 
 namespace canon {
 
+/// The heads of Mamba2, its convolution, and the limits of its step size.
 struct Mamba2Options {
-  double expand = 2;     ///< The inner channels, over the width.
-  Index heads = 0;       ///< Zero means as many as cover the inner channels.
-  Index head_dim = 0;    ///< Zero means inner channels / heads, or else at most 64, or 256 from a width of 2048.
-  Index state_size = 0;  ///< Zero means 64, or 128 from a width of 2048.
-  Index groups = 1;
-  bool conv = true;  ///< The short convolution b, and with it the SiLU.
-  Index conv_taps = 4;
-  bool conv_bias = true;
-  bool bias = false;  ///< On the input and output projections.
-  double min_step = 0;
-  double max_step = detail::unlimited;
+  double expand = 2;      ///< The inner channels, over the width.
+  Index heads = 0;        ///< Zero means as many as cover the inner channels.
+  Index head_dim = 0;     ///< Zero means inner channels / heads, or else at most 64, or 256 from a width of 2048.
+  Index state_size = 0;   ///< Zero means 64, or 128 from a width of 2048.
+  Index groups = 1;       ///< Of heads that share B and C, the keys and queries. It must divide `heads`.
+  bool conv = true;       ///< The short convolution b, and with it the SiLU.
+  Index conv_taps = 4;    ///< How many tokens that convolution weighs, the current one included.
+  bool conv_bias = true;  ///< Each of its channels has a bias.
+  bool bias = false;      ///< On the input and output projections.
+  double min_step = 0;    ///< A floor on the step size, after its softplus.
+  double max_step = detail::unlimited;  ///< A ceiling on it, which must be positive.
 
   bool operator==(const Mamba2Options&) const = default;
   /// Calls f(key, member) for each member, as a config stores it.
@@ -36,13 +37,16 @@ struct Mamba2Options {
   }
 };
 
+/// A selective state-space model with one decay for each head, and keys and queries that a group of heads shares.
 class Mamba2 {
  public:
-  using Slot = TokenMixerSlot;
-  using Options = Mamba2Options;
+  using Slot = TokenMixerSlot;    ///< It mixes along the sequence.
+  using Options = Mamba2Options;  ///< The heads, the convolution and the step size.
   static constexpr PolicyName name{.stored = "mamba2", .type = "canon::Mamba2"};  ///< In configs and in C++.
+  /// Matrices start scaled by their fan-in, and a gated MLP defaults to twice the width.
   static constexpr Recipe recipe = detail::mamba_recipe;
 
+  /// Registers the weights, and a state of state_size × head_dim for each head. The heads must fill the inner channels.
   [[gnu::noinline]] Mamba2(const Scope& scope, const Options& options)
       : options_(resolve(scope, options)), in_(scope, "in_proj", site_width(), scope.width, options.bias),
         a_log_(scope.vector("A_log", options_.heads, Init::log_of_uniform(1, 16))),
@@ -60,8 +64,10 @@ class Mamba2 {
 
   /// Canon-B covers the gate and the step size too.
   Index site_width() const { return inner() + conv_width() + options_.heads; }
+  /// The options with `heads`, `head_dim` and `state_size` filled in.
   const Options& describe() const { return options_; }
 
+  /// Maps [tokens, width] to the same shape. `site` is Canon-B, before the short convolution.
   auto operator()(auto& ctx, auto input, const auto& site) const -> decltype(input) {
     const auto [gate, mixed, raw_step] = site(ctx, in_(ctx, input)).split(inner(), conv_width(), options_.heads);
     const auto [x, b, c] = (conv_ ? conv_(ctx, mixed) : mixed).split(inner(), key_width(), key_width());
