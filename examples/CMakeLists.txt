@@ -12,7 +12,7 @@ endif()
 canon_header_only_program(demo demo.cpp)
 
 canon_program(custom_mixer custom_mixer.cpp)
-foreach(example own_memory sweep)
+foreach(example own_memory sweep tutorial)
   canon_program(${example} ${example}.cpp)
   target_compile_options(${example} PRIVATE -O0)
 endforeach()

@@ -20,4 +20,8 @@
 #include <canon/train/trainer.hpp>
 #include <canon/version.hpp>
 
+#if (defined(CANON_BUILDS_INSTANCES) || !CANON_DEFINES_PREBUILT) && !defined(__CUDACC__)
+#include <canon/model/instances.hpp>
+#endif
+
 #include <canon/core/restore_macros.inc>

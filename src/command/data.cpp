@@ -1,12 +1,12 @@
 // The subcommands that need no model: tasks, data and grammar.
 #include <canon/io/grammar_file.hpp>
 #include <canon/io/token_ids.hpp>
-#include "playground/readers.hpp"
-#include "playground/report.hpp"
 #include <canon/tasks/parser.hpp>
 #include <cstdio>
 #include <iostream>
 
+#include "playground/readers.hpp"
+#include "playground/report.hpp"
 #include "subcommands.hpp"
 
 namespace canon::detail::command {

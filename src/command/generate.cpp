@@ -2,9 +2,9 @@
 #include <canon/io/json.hpp>
 #include <canon/io/token_ids.hpp>
 #include <canon/model/generate.hpp>
-#include "playground/run.hpp"
 #include <iostream>
 
+#include "playground/run.hpp"
 #include "subcommands.hpp"
 
 namespace canon::detail::command {

@@ -11,9 +11,8 @@ namespace {
 [[noreturn]] void hand_over(char** command_line) {
   std::error_code unknown;
   const auto program = std::filesystem::read_symlink("/proc/self/exe", unknown).replace_filename("canon-cuda");
-  require(!unknown && is_file(program),
-                 "--device cuda: there is no CUDA back end in this build (", program.string(),
-                 "); building it needs the CUDA toolkit");
+  require(!unknown && is_file(program), "--device cuda: there is no CUDA back end in this build (", program.string(),
+          "); building it needs the CUDA toolkit");
   execv(program.c_str(), command_line);
   fail(program.string(), ": cannot run it: ", std::generic_category().message(errno));
 }

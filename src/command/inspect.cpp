@@ -1,12 +1,12 @@
 // The subcommand inspect.
+#include <iostream>
+
+#include "output_guard.hpp"
 #include "playground/inspection_report.hpp"
 #include "playground/readers.hpp"
 #include "playground/resume_file.hpp"
 #include "playground/run.hpp"
 #include "playground/stored_settings.hpp"
-#include <iostream>
-
-#include "output_guard.hpp"
 #include "subcommands.hpp"
 
 namespace canon::detail::command {

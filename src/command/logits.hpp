@@ -6,11 +6,10 @@
 #include <optional>
 #include <vector>
 
-#include "model_subcommands.hpp"
 #include "logits_input.hpp"
+#include "model_subcommands.hpp"
 
 namespace canon::detail::command {
-
 
 /// While this lives, a signal that ends the program removes a file first. It serves the file systems, such as NFS, on
 /// which a staged file must have a name.
@@ -100,11 +99,10 @@ void write_logits(const LogitsArguments& arguments, const Device& device) {
   }
 
   // The logits come first in the file, and are written last. Those of padding are never written, and so are zeros.
-  outputs.insert(outputs.begin(),
-                 OutputTensor{.name = "logits",
-                              .dtype = std::string(float_dtypes[static_cast<std::size_t>(written)]),
-                              .shape = {std::ssize(input.rows), input.length, model.vocab()},
-                              .bytes = nullptr});
+  outputs.insert(outputs.begin(), OutputTensor{.name = "logits",
+                                               .dtype = std::string(float_dtypes[static_cast<std::size_t>(written)]),
+                                               .shape = {std::ssize(input.rows), input.length, model.vocab()},
+                                               .bytes = nullptr});
   const std::string header = safetensors_header(outputs);
   const Index logits_end = std::ssize(header) + outputs[0].size_in_bytes();
   file.write(header);

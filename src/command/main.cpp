@@ -2,8 +2,8 @@
 #include <iostream>
 
 #include "flags.hpp"
-#include "output_guard.hpp"
 #include "model_subcommands.hpp"
+#include "output_guard.hpp"
 
 namespace canon::detail::command {
 namespace {

@@ -10,7 +10,6 @@
 
 namespace canon::detail::command {
 
-
 /// A checkpoint directory, a config file, or a preset's name with its sizes.
 struct ModelArguments {
   std::string name;

@@ -37,10 +37,9 @@ std::vector<std::string> preset_names() {
 Config open_model(const ModelArguments& arguments) {
   std::error_code ignored;
   if (std::filesystem::exists(arguments.name, ignored)) {
-    require(
-        !arguments.vocab && !arguments.width && !arguments.layers && !arguments.heads && !arguments.mlp_width,
-        arguments.name,
-        ": a config sets its own sizes; --vocab, --width, --layers, --heads and --mlp-width are for presets");
+    require(!arguments.vocab && !arguments.width && !arguments.layers && !arguments.heads && !arguments.mlp_width,
+            arguments.name,
+            ": a config sets its own sizes; --vocab, --width, --layers, --heads and --mlp-width are for presets");
     return Config::read(arguments.name);
   }
   std::optional<canon::ModelSpec> found;
@@ -50,8 +49,7 @@ Config open_model(const ModelArguments& arguments) {
   for (const auto& [name, sizes] : presets::published_san) {
     if (arguments.name == name) found = san_spec(sizes, arguments);
   }
-  if (!found)
-    throw Error(arguments.name + ": no such file, directory or preset; `canon variants` lists the presets");
+  if (!found) throw Error(arguments.name + ": no such file, directory or preset; `canon variants` lists the presets");
   return Config::of(*found);
 }
 

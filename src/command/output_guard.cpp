@@ -1,6 +1,7 @@
 #include "output_guard.hpp"
 
 #include <canon/io/checkpoint.hpp>
+
 #include "playground/run_files.hpp"
 
 namespace canon::detail::command {

@@ -7,7 +7,8 @@ namespace canon::detail::command {
 
 void time(const TimeArguments& arguments) {
   const bool on_cpu = arguments.device != "cuda";
-  const Cpu cpu({.threads = on_cpu ? arguments.threads : 1, .bf16_products = arguments.dtype == "bf16", .isa = arguments.isa});
+  const Cpu cpu(
+      {.threads = on_cpu ? arguments.threads : 1, .bf16_products = arguments.dtype == "bf16", .isa = arguments.isa});
   const Figures figures = on_cpu ? Timer<float, Cpu>(arguments, cpu).run() : time_on_cuda(arguments);
   nlohmann::ordered_json object;
   for (const auto& [name, value] : figures) {

@@ -5,14 +5,13 @@
 #include <canon/canon.hpp>
 #include <canon/core/timing.hpp>
 #include <canon/io.hpp>
-#include "playground/resource_limits.hpp"
 #include <filesystem>
 #include <vector>
 
 #include "named_models.hpp"
+#include "playground/resource_limits.hpp"
 
 namespace canon::detail::command {
-
 
 /// Calls `work` at least three times, and on until `seconds` have passed or it has had `most` calls.
 double median_ms(double seconds, Index most, const auto& work) {
@@ -31,8 +30,8 @@ class Timer {
             arguments.batch * arguments.tokens, ", but must be at most ", max_dimension);
     if (std::same_as<Device, Cpu> && (wants("train") || !has_stored_weights())) {
       MemoryLimit::of(1).check(arguments.model.name, model_.layout().parameter_count(),
-                                       wants("train") ? training_bytes_per_parameter : bytes_of<T>,
-                                       wants("train") ? "train" : "hold");
+                               wants("train") ? training_bytes_per_parameter : bytes_of<T>,
+                               wants("train") ? "train" : "hold");
     }
     Random random;
     std::vector<Token> sequence(arguments.tokens + 1);

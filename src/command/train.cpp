@@ -1,13 +1,13 @@
 // The subcommands train and compare.
 #include <atomic>
 #include <canon/core/finite.hpp>
+#include <csignal>
+
+#include "output_guard.hpp"
 #include "playground/comparison.hpp"
 #include "playground/readers.hpp"
 #include "playground/report.hpp"
 #include "playground/resource_limits.hpp"
-#include <csignal>
-
-#include "output_guard.hpp"
 #include "progress.hpp"
 #include "subcommands.hpp"
 
@@ -98,7 +98,7 @@ Machine machine_for(const MachineArguments& arguments, const Program& program) {
   Machine machine{.models = program.models,
                   .threads = arguments.threads,
                   .type = arguments.dtype == "bf16" ? DType::BF16 : DType::F32,
- .isa = arguments.isa};
+                  .isa = arguments.isa};
   require(arguments.threads <= 1024, "--threads is ", arguments.threads, ", but must be from 1 to 1024");
   if (arguments.device != "cuda") return machine;
   require(static_cast<bool>(program.use_cuda), "--device cuda: this program has only the CPU back end");

@@ -1,5 +1,5 @@
-// One table of CPU kernels. cmake/Kernels.cmake compiles this file for each instruction set and scalar, with the table's
-// name in CANON_TABLE, and then hides every symbol but that one.
+// One table of CPU kernels. cmake/Kernels.cmake compiles this file for each instruction set and scalar, with the
+// table's name in CANON_TABLE, and then hides every symbol but that one.
 #include "table.hpp"
 
 #include <canon/cpu/kernels/all.hpp>

@@ -9,8 +9,8 @@ namespace canon::detail::playground {
 
 /// `owner` keeps the model alive. It is saved as weights alone, since a config need not be able to describe it.
 template <Storage T, Backend Device>
-std::unique_ptr<Learner> added_learner(std::shared_ptr<const void> owner, ModelRef<T, Device> model, const Device& device,
-                                       const LearnerOptions& options) {
+std::unique_ptr<Learner> added_learner(std::shared_ptr<const void> owner, ModelRef<T, Device> model,
+                                       const Device& device, const LearnerOptions& options) {
   const auto save = [](const std::filesystem::path& directory, const Parameters<T, Device>& weights) {
     create_folder(directory);
     save_weights(directory / weights_file, weights);

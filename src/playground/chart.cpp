@@ -1,7 +1,8 @@
+#include "playground/chart.hpp"
+
 #include <algorithm>
 #include <canon/core/error.hpp>
 #include <canon/core/finite.hpp>
-#include "playground/chart.hpp"
 #include <cmath>
 #include <set>
 

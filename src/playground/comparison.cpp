@@ -1,11 +1,13 @@
+#include "playground/comparison.hpp"
+
 #include <atomic>
 #include <canon/core/timing.hpp>
 #include <canon/io/checksum.hpp>
-#include "playground/comparison.hpp"
-#include "playground/directory_lock.hpp"
-#include "playground/report.hpp"
 #include <chrono>
 #include <future>
+
+#include "playground/directory_lock.hpp"
+#include "playground/report.hpp"
 
 namespace canon::detail::playground {
 namespace {

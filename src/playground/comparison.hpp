@@ -1,9 +1,10 @@
 // Running all of an experiment, over the cores and the ranks.
 #pragma once
 
+#include <optional>
+
 #include "playground/run.hpp"
 #include "playground/summary.hpp"
-#include <optional>
 
 namespace canon::detail::playground {
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <canon/io/checkpoint.hpp>
+
 #include "playground/device_learner.hpp"
 
 namespace canon::detail::playground {

@@ -3,9 +3,10 @@
 
 #include <canon/inspect/gradient_norms.hpp>
 #include <canon/model/session.hpp>
-#include "playground/learner.hpp"
 #include <canon/train/head_loss.hpp>
 #include <optional>
+
+#include "playground/learner.hpp"
 
 namespace canon::detail::playground {
 

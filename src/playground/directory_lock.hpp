@@ -4,6 +4,7 @@
 #include <sys/file.h>
 
 #include <canon/io/file.hpp>
+
 #include "playground/run_files.hpp"
 
 namespace canon::detail {

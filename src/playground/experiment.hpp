@@ -2,7 +2,6 @@
 #pragma once
 
 #include <canon/playground/command.hpp>
-#include "playground/matching.hpp"
 #include <canon/tasks/task.hpp>
 #include <canon/train/adamw.hpp>
 #include <canon/train/learning_rate.hpp>
@@ -12,6 +11,8 @@
 #include <optional>
 #include <string>
 #include <vector>
+
+#include "playground/matching.hpp"
 
 namespace canon::detail::playground {
 

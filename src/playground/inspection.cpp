@@ -1,6 +1,7 @@
+#include "playground/inspection.hpp"
+
 #include <canon/inspect.hpp>
 #include <canon/io/json.hpp>
-#include "playground/inspection.hpp"
 
 namespace canon::detail::playground {
 namespace {

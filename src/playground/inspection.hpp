@@ -1,8 +1,9 @@
 // The measurements of canon/inspect.hpp, taken on a task's windows and kept by name.
 #pragma once
 
-#include "playground/learner.hpp"
 #include <canon/tasks/task.hpp>
+
+#include "playground/learner.hpp"
 
 namespace canon::detail::playground {
 

@@ -1,7 +1,9 @@
-#include <canon/core/finite.hpp>
-#include "playground/html.hpp"
 #include "playground/inspection_report.hpp"
+
+#include <canon/core/finite.hpp>
 #include <set>
+
+#include "playground/html.hpp"
 
 namespace canon::detail::playground {
 namespace {

@@ -1,8 +1,8 @@
 // A model with its weights and its trainer, whatever its type and device.
 #pragma once
 
-#include <canon/inspect/trace.hpp>
 #include <canon/cpu/isa.hpp>
+#include <canon/inspect/trace.hpp>
 #include <canon/playground/models.hpp>
 #include <canon/tasks/score.hpp>
 #include <canon/train/trainer.hpp>

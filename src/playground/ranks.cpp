@@ -1,6 +1,7 @@
+#include "playground/ranks.hpp"
+
 #include <algorithm>
 #include <canon/core/error.hpp>
-#include "playground/ranks.hpp"
 #include <cstdlib>
 #include <limits>
 #include <numeric>

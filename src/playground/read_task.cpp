@@ -2,7 +2,6 @@
 #include <canon/io/checksum.hpp>
 #include <canon/io/corpus_file.hpp>
 #include <canon/io/grammar_file.hpp>
-#include "playground/readers.hpp"
 #include <canon/tasks/brevo.hpp>
 #include <canon/tasks/capo.hpp>
 #include <canon/tasks/copy.hpp>
@@ -13,6 +12,8 @@
 #include <canon/tasks/ngram.hpp>
 #include <canon/tasks/structured.hpp>
 #include <cctype>
+
+#include "playground/readers.hpp"
 
 namespace canon::detail {
 namespace {

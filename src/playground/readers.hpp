@@ -2,6 +2,7 @@
 #pragma once
 
 #include <canon/io/json.hpp>
+
 #include "playground/experiment.hpp"
 #include "playground/task_presets.hpp"
 

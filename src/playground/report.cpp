@@ -1,6 +1,7 @@
 // The tables of a summary, as text and as CSV.
-#include <canon/core/finite.hpp>
 #include "playground/report.hpp"
+
+#include <canon/core/finite.hpp>
 
 namespace canon::detail::playground {
 namespace {

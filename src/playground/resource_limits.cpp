@@ -1,10 +1,11 @@
+#include "playground/resource_limits.hpp"
+
 #include <sched.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <canon/core/error.hpp>
-#include "playground/resource_limits.hpp"
 #include <cmath>
 #include <fstream>
 #include <limits>

@@ -1,6 +1,8 @@
-#include <canon/io/checksum.hpp>
-#include "playground/history.hpp"
 #include "playground/resume_file.hpp"
+
+#include <canon/io/checksum.hpp>
+
+#include "playground/history.hpp"
 
 namespace canon::detail {
 namespace {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <canon/io/safetensors.hpp>
+
 #include "playground/learner.hpp"
 #include "playground/run_files.hpp"
 

@@ -1,13 +1,15 @@
+#include "playground/run.hpp"
+
 #include <canon/core/finite.hpp>
 #include <canon/io/checkpoint.hpp>
+#include <chrono>
+#include <optional>
+
 #include "playground/directory_lock.hpp"
 #include "playground/history.hpp"
 #include "playground/inspection.hpp"
 #include "playground/resume_file.hpp"
-#include "playground/run.hpp"
 #include "playground/stored_settings.hpp"
-#include <chrono>
-#include <optional>
 
 namespace canon::detail::playground {
 namespace {

@@ -1,5 +1,6 @@
-#include "playground/readers.hpp"
 #include "playground/stored_settings.hpp"
+
+#include "playground/readers.hpp"
 
 namespace canon::detail {
 namespace {

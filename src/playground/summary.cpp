@@ -1,7 +1,9 @@
+#include "playground/summary.hpp"
+
 #include <canon/core/finite.hpp>
 #include <canon/io/spelling.hpp>
+
 #include "playground/report.hpp"
-#include "playground/summary.hpp"
 
 namespace canon::detail::playground {
 namespace {

@@ -1,7 +1,8 @@
+#include "playground/task_presets.hpp"
+
 #include <array>
 #include <canon/core/error.hpp>
 #include <canon/core/scalar.hpp>
-#include "playground/task_presets.hpp"
 
 namespace canon::detail::playground {
 namespace {

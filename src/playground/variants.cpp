@@ -3,9 +3,10 @@
 #include <canon/model/presets.hpp>
 #include <canon/model/san.hpp>
 #include <canon/model/type_name.hpp>
+#include <canon/playground/models.hpp>
+
 #include "playground/added_learner.hpp"
 #include "playground/config_learner.hpp"
-#include <canon/playground/models.hpp>
 #include "playground/readers.hpp"
 
 namespace canon::detail {
@@ -33,8 +34,8 @@ const Models::Build* find_added(const Models* models, const std::string& name) {
 std::optional<ModelSpec> find_san(const std::string& name, const Sizes& sizes) {
   for (const auto& [preset_name, preset] : presets::published_san) {
     if (name != preset_name) continue;
-    ModelSpec spec =
-        presets::san({sizes.vocab, sizes.width, sizes.layers, or_default(sizes.block.heads, preset.heads), preset.mlp_ratio});
+    ModelSpec spec = presets::san(
+        {sizes.vocab, sizes.width, sizes.layers, or_default(sizes.block.heads, preset.heads), preset.mlp_ratio});
     auto* mlp = std::get_if<MlpSpec>(&spec.block[0].mlp);
     if (mlp != nullptr && sizes.block.mlp_width > 0) mlp->options.width = sizes.block.mlp_width;
     return spec;

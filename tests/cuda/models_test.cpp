@@ -2,11 +2,11 @@
 #include "reference/models.hpp"
 
 #include <canon/model/presets.hpp>
-#include "playground/device_learner.hpp"
 #include <tuple>
 
 #include "device_test.hpp"
 #include "hybrid.hpp"
+#include "playground/device_learner.hpp"
 
 using namespace canon;
 using namespace canon::testing;

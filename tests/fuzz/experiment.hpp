@@ -2,9 +2,9 @@
 #pragma once
 
 #include <canon/io/grammar_file.hpp>
+
 #include "playground/experiment.hpp"
 #include "playground/task_presets.hpp"
-
 #include "target.hpp"
 
 namespace fuzz {

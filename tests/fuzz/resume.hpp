@@ -2,10 +2,10 @@
 #pragma once
 
 #include <canon/io/checksum.hpp>
+
 #include "playground/history.hpp"
 #include "playground/resume_file.hpp"
 #include "playground/run.hpp"
-
 #include "target.hpp"
 
 namespace fuzz {

@@ -1,10 +1,10 @@
 #include "support/command.hpp"
 
 #include <canon/io/safetensors.hpp>
-#include "playground/history.hpp"
-#include "playground/inspection.hpp"
 #include <iostream>
 
+#include "playground/history.hpp"
+#include "playground/inspection.hpp"
 #include "small_run.hpp"
 
 using namespace canon;

@@ -1,8 +1,8 @@
 // The command's flags and standard streams.
 #include <canon/io/safetensors.hpp>
-#include "playground/resume_file.hpp"
 #include <canon/version.hpp>
 
+#include "playground/resume_file.hpp"
 #include "small_run.hpp"
 #include "support/command.hpp"
 

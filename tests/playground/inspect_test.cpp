@@ -1,9 +1,9 @@
 #include <canon/cpu.hpp>
 #include <canon/inspect.hpp>
 #include <canon/model/dynamic_model.hpp>
+
 #include "playground/comparison.hpp"
 #include "playground/inspection_report.hpp"
-
 #include "support/files.hpp"
 #include "support/test.hpp"
 

@@ -3,7 +3,6 @@
 
 #include "playground/resource_limits.hpp"
 #include "playground/summary.hpp"
-
 #include "small_run.hpp"
 #include "support/command.hpp"
 

@@ -1,7 +1,6 @@
 #include "playground/comparison.hpp"
 #include "playground/directory_lock.hpp"
 #include "playground/resume_file.hpp"
-
 #include "small_run.hpp"
 #include "support/files.hpp"
 #include "support/test.hpp"

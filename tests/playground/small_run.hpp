@@ -2,7 +2,6 @@
 #pragma once
 
 #include "playground/run.hpp"
-
 #include "support/files.hpp"
 
 /// `training` is more keys, each after a comma.

@@ -2,7 +2,6 @@
 #include "playground/history.hpp"
 #include "playground/resume_file.hpp"
 #include "playground/stored_settings.hpp"
-
 #include "small_run.hpp"
 #include "support/test.hpp"
 

@@ -1,7 +1,7 @@
 #include <canon/io/json.hpp>
+
 #include "playground/report.hpp"
 #include "playground/task_presets.hpp"
-
 #include "support/test.hpp"
 
 using namespace canon;

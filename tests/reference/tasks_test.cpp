@@ -1,11 +1,11 @@
 // The generators, checkers and parser against the authors' own.
 #include <canon/io/grammar_file.hpp>
-#include "playground/readers.hpp"
 #include <canon/tasks/brevo.hpp>
 #include <canon/tasks/depo.hpp>
 #include <canon/tasks/lano.hpp>
 #include <canon/tasks/mano.hpp>
 
+#include "playground/readers.hpp"
 #include "reference.hpp"
 
 using namespace canon;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <canon/core/error.hpp>
 #include <canon/core/init.hpp>
+#include <canon/core/prebuilt.hpp>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -114,25 +115,19 @@ class Layout {
     Index slice = 0;  ///< The tensor's index among that parameter's slices.
   };
 
+  /// An empty table.
+  Layout();
+  ///@{
+  /// A layout is a value.
+  Layout(const Layout&);
+  Layout(Layout&&) noexcept;
+  Layout& operator=(const Layout&);
+  Layout& operator=(Layout&&) noexcept;
+  ~Layout();
+  ///@}
+
   /// Registers a parameter, and sets the `first` of its slices. Their names must be new.
-  Param add(ParamEntry entry) {
-    const Param param{std::ssize(params_)};
-    require(!entry.slices.empty(), "a parameter needs a name");
-    Index first = 0;
-    for (Index i = 0; Slice & slice : entry.slices) {
-      require(std::min(slice.size, entry.depth) > 0 && std::max(slice.size, entry.depth) <= max_dimension, "tensor ",
-              slice.name, " would be ", slice.size, " by ", entry.depth, ", but sizes run from 1 to ", max_dimension);
-      require(places_.emplace(slice.name, Place{param, i++}).second, "tensor ", slice.name, " is registered twice");
-      require(std::ssize(places_) <= max_tensors, "tensor ", slice.name, " takes the model past 2^17 tensors");
-      slice.first = first;
-      first += slice.size;
-      parameter_count_ += slice.size * entry.depth;
-      require(parameter_count_ < Index{1} << 48, "tensor ", slice.name, " takes the model past 2^48 parameters");
-    }
-    has_tables_ = has_tables_ || entry.role == Role::Table;
-    params_.push_back(std::move(entry));
-    return param;
-  }
+  Param add(ParamEntry entry);
   /// Registers a state, of which every slot has a copy.
   State add(StateEntry entry) {
     require(entry.rows >= 0 && entry.cols > 0, "a state cannot be [", entry.rows, ", ", entry.cols, "]");
@@ -141,11 +136,11 @@ class Layout {
   }
   /// Adds to the count of FLOPs.
   void add(Work work) { work_.push_back(work); }
-  void add(detail::RecordedOption option) { options_.push_back(std::move(option)); }
+  void add(detail::RecordedOption option);
   /// Counts one more layer in auxiliary_losses().
   void add_auxiliary_loss() { ++auxiliary_losses_; }
   /// As Scope::counter.
-  Index& counter(const std::string& name) { return counters_[name]; }
+  Index& counter(const std::string& name);
 
   /// In the order of registration, which Param::entry follows.
   const std::vector<ParamEntry>& params() const { return params_; }
@@ -217,6 +212,38 @@ class Layout {
   Index auxiliary_losses_ = 0;
   bool has_tables_ = false;
 };
+
+#if CANON_DEFINES_PREBUILT
+CANON_PREBUILT Layout::Layout() = default;
+CANON_PREBUILT Layout::Layout(const Layout&) = default;
+CANON_PREBUILT Layout::Layout(Layout&&) noexcept = default;
+CANON_PREBUILT Layout& Layout::operator=(const Layout&) = default;
+CANON_PREBUILT Layout& Layout::operator=(Layout&&) noexcept = default;
+CANON_PREBUILT Layout::~Layout() = default;
+
+CANON_PREBUILT Param Layout::add(ParamEntry entry) {
+  const Param param{std::ssize(params_)};
+  require(!entry.slices.empty(), "a parameter needs a name");
+  Index first = 0;
+  for (Index i = 0; Slice & slice : entry.slices) {
+    require(std::min(slice.size, entry.depth) > 0 && std::max(slice.size, entry.depth) <= max_dimension, "tensor ",
+            slice.name, " would be ", slice.size, " by ", entry.depth, ", but sizes run from 1 to ", max_dimension);
+    require(places_.emplace(slice.name, Place{param, i++}).second, "tensor ", slice.name, " is registered twice");
+    require(std::ssize(places_) <= max_tensors, "tensor ", slice.name, " takes the model past 2^17 tensors");
+    slice.first = first;
+    first += slice.size;
+    parameter_count_ += slice.size * entry.depth;
+    require(parameter_count_ < Index{1} << 48, "tensor ", slice.name, " takes the model past 2^48 parameters");
+  }
+  has_tables_ = has_tables_ || entry.role == Role::Table;
+  params_.push_back(std::move(entry));
+  return param;
+}
+
+CANON_PREBUILT void Layout::add(detail::RecordedOption option) { options_.push_back(std::move(option)); }
+
+CANON_PREBUILT Index& Layout::counter(const std::string& name) { return counters_[name]; }
+#endif
 
 namespace detail {
 

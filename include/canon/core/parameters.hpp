@@ -27,7 +27,8 @@ std::vector<T> initial_values(const Slice& slice, Index rows, Index cols, std::u
   const FloatMode mode;
   Random random(seed, slice.name);
   std::vector<T> values(rows * cols);
-  for (Index i = 0; i < rows * cols; ++i) values[i] = convert<T>(slice.init.draw(slice.init, random, i / cols, i % cols));
+  for (Index i = 0; i < rows * cols; ++i)
+    values[i] = convert<T>(slice.init.draw(slice.init, random, i / cols, i % cols));
   return values;
 }
 
@@ -58,25 +59,7 @@ class Parameters : public detail::links::Linkable {
 
  public:
   /// Every tensor that `options` does not bind gets memory and, by default, its initial values.
-  Parameters(const Device& device, Layout layout, const ParameterOptions& options = {})
-      : device_(device), layout_(std::move(layout)), memory_(Device::allocate), owner_(options.owner) {
-    Index owned_bytes = 0;
-    for (const ParamEntry& entry : layout_.params()) {
-      tensors_.push_back({.slices = options.bind ? bound_slices(entry, options) : std::vector<AnyView>{}});
-      if (tensors_.back().slices.empty()) owned_bytes += bytes(entry);
-    }
-    memory_ = detail::arena_on(options.memory, Device::allocate, owned_bytes, "the weights");
-    for (Index i = 0; const ParamEntry& entry : layout_.params()) {
-      Tensor& tensor = tensors_[i++];
-      if (!tensor.slices.empty()) continue;
-      tensor.owned = memory_.matrix<T>(entry.rows(), entry.cols());
-      for (const Slice& slice : entry.slices) {
-        const View<T> part = detail::part_of(tensor.owned, entry, slice.first, slice.size);
-        tensor.slices.emplace_back(part);
-        if (options.initialize) initialize(part, slice, options.seed);
-      }
-    }
-  }
+  Parameters(const Device& device, Layout layout, const ParameterOptions& options = {});
 
   /// The device memory that the weights take if none are bound, padding included.
   static Index bytes(const Layout& layout) {
@@ -171,5 +154,27 @@ class Parameters : public detail::links::Linkable {
   std::shared_ptr<const void> owner_;
   std::vector<Tensor> tensors_;
 };
+
+// It is not inline, so a file that links canon::compiled need not compile it.
+template <Storage T, class Device>
+Parameters<T, Device>::Parameters(const Device& device, Layout layout, const ParameterOptions& options)
+    : device_(device), layout_(std::move(layout)), memory_(Device::allocate), owner_(options.owner) {
+  Index owned_bytes = 0;
+  for (const ParamEntry& entry : layout_.params()) {
+    tensors_.push_back({.slices = options.bind ? bound_slices(entry, options) : std::vector<AnyView>{}});
+    if (tensors_.back().slices.empty()) owned_bytes += bytes(entry);
+  }
+  memory_ = detail::arena_on(options.memory, Device::allocate, owned_bytes, "the weights");
+  for (Index i = 0; const ParamEntry& entry : layout_.params()) {
+    Tensor& tensor = tensors_[i++];
+    if (!tensor.slices.empty()) continue;
+    tensor.owned = memory_.matrix<T>(entry.rows(), entry.cols());
+    for (const Slice& slice : entry.slices) {
+      const View<T> part = detail::part_of(tensor.owned, entry, slice.first, slice.size);
+      tensor.slices.emplace_back(part);
+      if (options.initialize) initialize(part, slice, options.seed);
+    }
+  }
+}
 
 }  // namespace canon

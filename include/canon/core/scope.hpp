@@ -33,11 +33,7 @@ class Scope {
   Scope(Layout& layout, Index model_width) : width(model_width), layout_(&layout) { check_size("width", width); }
 
   /// A scope whose names start with `name` and a dot.
-  [[gnu::noinline]] Scope operator/(std::string_view name) const {
-    Scope inner = *this;
-    inner.prefix_.append(name).push_back('.');
-    return inner;
-  }
+  Scope operator/(std::string_view name) const;
 
   /// A scope under `name` alone, whose parameters all the layers that register them share.
   [[gnu::noinline]] Scope shared(std::string_view name) const {
@@ -48,15 +44,7 @@ class Scope {
   }
 
   /// This scope with another family's conventions.
-  [[gnu::noinline]] Scope following(const Recipe& family) const {
-    Scope changed = *this;
-    changed.recipe = family;
-    if (init_deviation > 0) {
-      changed.recipe.deviation = init_deviation;
-      if (family.matrices == Recipe::Matrices::Scaled) changed.recipe.matrices = Recipe::Matrices::Normal;
-    }
-    return changed;
-  }
+  Scope following(const Recipe& family) const;
 
   /// Registers any parameter. Slices with no initialiser get the recipe's for a matrix.
   [[gnu::noinline]] Param param(ParamEntry entry) const {
@@ -104,9 +92,7 @@ class Scope {
 
   /// Notes an option that changes what the layer computes, but perhaps no shape. save_weights stores it, and
   /// load_weights refuses another value. The value is a number or a text. It and the name become stored data.
-  [[gnu::noinline]] void record(const char* name, const detail::Piece& value) const {
-    layout_->add(detail::RecordedOption{.name = prefix_ + name, .value = std::string(value.text())});
-  }
+  void record(const char* name, const detail::Piece& value) const;
 
   /// A number that the layers of a model pass on to each other while they are built. It starts at zero.
   Index& counter(const std::string& name) const { return layout_->counter(name); }
@@ -146,6 +132,28 @@ class Scope {
   bool is_shared_ = false;
   bool is_canon_ = false;
 };
+
+#if CANON_DEFINES_PREBUILT
+CANON_PREBUILT Scope Scope::operator/(std::string_view name) const {
+  Scope inner = *this;
+  inner.prefix_.append(name).push_back('.');
+  return inner;
+}
+
+CANON_PREBUILT Scope Scope::following(const Recipe& family) const {
+  Scope changed = *this;
+  changed.recipe = family;
+  if (init_deviation > 0) {
+    changed.recipe.deviation = init_deviation;
+    if (family.matrices == Recipe::Matrices::Scaled) changed.recipe.matrices = Recipe::Matrices::Normal;
+  }
+  return changed;
+}
+
+CANON_PREBUILT void Scope::record(const char* name, const detail::Piece& value) const {
+  layout_->add(detail::RecordedOption{.name = prefix_ + name, .value = std::string(value.text())});
+}
+#endif
 
 // An inner scope whose parameters all count as Canon's.
 inline Scope detail::canon_scope(const Scope& outer, std::string_view name) {

@@ -63,8 +63,8 @@ class Cpu {
   Cpu& operator=(const Cpu&) = default;
 
   /// Checks the operation, then runs it with scratch memory from `scratch`. Your own operation needs a member
-  /// `void run_on(const Cpu&) const`. If it needs scratch, give that a second parameter, `Arena&`. It is then also called
-  /// in dry runs, where the arena is_measuring() and it must take its scratch but touch no memory.
+  /// `void run_on(const Cpu&) const`. If it needs scratch, give that a second parameter, `Arena&`. It is then also
+  /// called in dry runs, where the arena is_measuring() and it must take its scratch but touch no memory.
   template <class Op>
   void run(const Op& op, Arena& scratch) const {
     if constexpr (detail::RunsItself<Op, Cpu>) {
@@ -80,8 +80,8 @@ class Cpu {
     run(op, scratch);
   }
 
-  Index threads() const { return threads_; }             ///< As in CpuOptions.
-  bool bf16_products() const { return bf16_products_; }  ///< As in CpuOptions.
+  Index threads() const { return threads_; }                        ///< As in CpuOptions.
+  bool bf16_products() const { return bf16_products_; }             ///< As in CpuOptions.
   const KernelOverrides<Cpu>& kernels() const { return kernels_; }  ///< As in CpuOptions.
   /// The instruction set that the kernels use. It is never Isa::Auto.
   Isa isa() const { return isa_ != Isa::Auto ? isa_ : detail::isa_support().sets.back(); }

@@ -137,9 +137,10 @@ struct AttentionBackwardTiles : AttentionTiles<T> {
   View<const float> means;  ///< dy·y for each token and head.
   Sequence sequence;
 
-  __device__ AttentionBackwardTiles(const op::AttentionBackward<T>& given, View<const float> dots, Sequence given_sequence,
-                                    Index tokens)
-      : AttentionTiles<T>(Carver::shared(), tokens, given.in.head_dim, true), op(given), means(dots), sequence(given_sequence) {}
+  __device__ AttentionBackwardTiles(const op::AttentionBackward<T>& given, View<const float> dots,
+                                    Sequence given_sequence, Index tokens)
+      : AttentionTiles<T>(Carver::shared(), tokens, given.in.head_dim, true), op(given), means(dots),
+        sequence(given_sequence) {}
 
   __device__ void load(const View<T>& tile, const View<const T>& from, Index head, Index first) const {
     Stream<T>{head_of(from, sequence, head, op.in.head_dim)}.load(tile, first, sequence.length);

@@ -1,5 +1,6 @@
 // One chunk of a scan, by one block, for one head and a strip of its value channels. The formulas are those of
-// cpu/kernels/scan_chunk.hpp. Here each decay D[t, s] is the exponential of a difference of sums, which are kept in double.
+// cpu/kernels/scan_chunk.hpp. Here each decay D[t, s] is the exponential of a difference of sums, which are kept in
+// double.
 #pragma once
 
 #include <canon/cuda/block.cuh>

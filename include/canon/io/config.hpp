@@ -58,7 +58,8 @@ inline void check_reads_back(const ModelSpec& spec, ModelSpec read) {
   for (const bool only_types : {true, false}) {  // Another type explains the other keys that differ with it.
     for (const auto& item : wanted.items()) {
       if (only_types && !item.key().ends_with("/type")) continue;
-      if (got.value(item.key(), Json()) != item.value()) fail("it cannot say that ", dotted(item.key()), " is ", shown(item.value()));
+      if (got.value(item.key(), Json()) != item.value())
+        fail("it cannot say that ", dotted(item.key()), " is ", shown(item.value()));
     }
   }
   fail("its config reads back as another model");
@@ -95,17 +96,21 @@ struct Config {
   }
 
   /// The config of a model, as save_checkpoint writes it. The other arguments are as in SaveOptions.
-  static Config of(const ModelSpec& given, const Json& extra = Json::object(), const std::string& format = "", const Registry& registry = {}) {
+  static Config of(const ModelSpec& given, const Json& extra = Json::object(), const std::string& format = "",
+                   const Registry& registry = {}) {
     require(extra.is_object(), "the extra keys of a config must be a JSON object");
-    require(extra.value("quantization_config", Json()).is_null(), "config: quantization_config must be null: quantised weights are not written");
+    require(extra.value("quantization_config", Json()).is_null(),
+            "config: quantization_config must be null: quantised weights are not written");
     const ModelSpec spec = describe(DynamicModel(given));
     const Registry known = detail::RegistryAccess::with_policies_of(spec, registry);
     const std::vector<Family> families = detail::all_families(known);
-    const std::string mixers = detail::join("the token mixer ", detail::name_of(spec.block[0].mixer).stored, " with the channel mixer ", detail::name_of(spec.block[0].mlp).stored);
+    const std::string mixers = detail::join("the token mixer ", detail::name_of(spec.block[0].mixer).stored,
+                                            " with the channel mixer ", detail::name_of(spec.block[0].mlp).stored);
 
     if (!format.empty()) {
       const auto family = std::ranges::find(families, format, &Family::model_type);
-      require(family != families.end() && family->write, "format is ", detail::excerpt(format), ", which is no model_type that can be written");
+      require(family != families.end() && family->write, "format is ", detail::excerpt(format),
+              ", which is no model_type that can be written");
       return detail::with_prefix("the format " + format + " does not fit: ", [&] {
         std::optional<Config> config = write_as(*family, spec, extra, families);
         if (!config) detail::fail("it does not have ", mixers);
@@ -143,16 +148,21 @@ struct Config {
  private:
   static Config read_as(const Family& family, const Json& json) {
     const FamilyModel model = detail::calling_family([&] { return family.read(json); });
-    Config config{.json = json, .spec = describe(DynamicModel(model.spec)), .names = {.rules = model.rules, .layers = model.spec.layers}};
-    for (const auto& rules : model.other_rules) config.other_names.push_back({.rules = rules, .layers = model.spec.layers});
+    Config config{.json = json,
+                  .spec = describe(DynamicModel(model.spec)),
+                  .names = {.rules = model.rules, .layers = model.spec.layers}};
+    for (const auto& rules : model.other_rules)
+      config.other_names.push_back({.rules = rules, .layers = model.spec.layers});
     return config;
   }
 
   /// Nothing if the family is for other mixers. Throws if it is for these, but cannot say all of the model.
-  static std::optional<Config> write_as(const Family& family, const ModelSpec& spec, const Json& extra, std::span<const Family> all) {
+  static std::optional<Config> write_as(const Family& family, const ModelSpec& spec, const Json& extra,
+                                        std::span<const Family> all) {
     const Json written = family.write ? detail::calling_family([&] { return family.write(spec); }) : Json();
     if (written.is_null()) return std::nullopt;
-    Config config = read_as(family, detail::calling_family([&] { return detail::with_extra_keys(written, extra, family, all); }));
+    Config config =
+        read_as(family, detail::calling_family([&] { return detail::with_extra_keys(written, extra, family, all); }));
     detail::check_reads_back(spec, config.spec);
     return config;
   }
@@ -184,13 +194,14 @@ inline void check_same_mathematics(const ModelSpec& stored, const ModelSpec& mod
     const Json have = forward_settings(model, layer);
     const Json want = forward_settings(stored, layer);
     const bool has_canon = want["/canon/sites"] != "";
-    require(!add_canon || have.value("/canon/residual", Json(true)) != false || have["/canon/sites"] == want["/canon/sites"], source,
-            ": add_canon needs Canon with a residual, or zero taps would erase their input");
+    require(!add_canon || have.value("/canon/residual", Json(true)) != false ||
+                have["/canon/sites"] == want["/canon/sites"],
+            source, ": add_canon needs Canon with a residual, or zero taps would erase their input");
     for (const auto& item : want.items()) {
       if (add_canon && (item.key() == "/canon/sites" || (!has_canon && item.key().starts_with("/canon/")))) continue;
       if (!have.contains(item.key()) || have[item.key()] == item.value()) continue;
-      fail(source, ": in layer ", layer, ", ", dotted(item.key()), " is ", item.value().dump(), " in the checkpoint but ",
-           have[item.key()].dump(), " in the model");
+      fail(source, ": in layer ", layer, ", ", dotted(item.key()), " is ", item.value().dump(),
+           " in the checkpoint but ", have[item.key()].dump(), " in the model");
     }
   }
 }

@@ -71,7 +71,8 @@ struct FieldReader {
     } else if constexpr (std::floating_point<Value>) {
       value = fields.real(key, value);
     } else if constexpr (std::integral<Value>) {
-      value = static_cast<Value>(fields.integer(key, value, -1, std::same_as<Value, Token> ? max_dimension : max_stored_integer));
+      value = static_cast<Value>(
+          fields.integer(key, value, -1, std::same_as<Value, Token> ? max_dimension : max_stored_integer));
     } else if constexpr (std::is_enum_v<Value>) {
       value = static_cast<Value>(fields.choice(key, stored_names<Value>, stored_name(value)));
     } else if (fields.has(key)) {
@@ -82,7 +83,8 @@ struct FieldReader {
     if (fields.has(key)) list = fields.integers(key, 0, max_repeats);
   }
   void operator()(const char* key, std::vector<BlockSpec>& blocks) const {
-    for (const Fields& block : fields.objects(key)) FieldReader{.fields = block, .registry = registry}.read(blocks.emplace_back());
+    for (const Fields& block : fields.objects(key))
+      FieldReader{.fields = block, .registry = registry}.read(blocks.emplace_back());
   }
 
   template <class Value>
@@ -100,15 +102,17 @@ struct FieldReader {
     std::array<const char*, List::size> names{};
     std::ranges::transform(List::names, names.begin(), &PolicyName::stored);
     spec = List::defaults(fields.choice("type", names, ""));
-    std::visit([this]<class Kind>(Kind& options) {
+    std::visit(
+        [this]<class Kind>(Kind& options) {
           if constexpr (!std::same_as<Kind, AddedSpec>) this->read(options);
-        }, spec);
+        },
+        spec);
   }
   void read(BlockSpec& block) const {
     (*this)("mixer", block.mixer);
     (*this)("mlp", block.mlp);
     if (fields.has("canon") && inside("canon").names_added_policy()) {
-      block.canon_variant = inside("canon").read_added(Part::Canon);
+      block.canon_variant = inside("canon").read_added(BlockPart::Canon);
     } else {
       (*this)("canon", block.canon);
     }
@@ -125,10 +129,11 @@ struct FieldReader {
     return type != fields.json().end() && type->is_string() && type->get<std::string>().find('.') != std::string::npos;
   }
 
-  AddedSpec read_added(Part part) const {
+  AddedSpec read_added(BlockPart part) const {
     const std::string name = fields.text("type", "");
     const auto entry = registry != nullptr ? RegistryAccess::find(*registry, name) : nullptr;
-    fields.expect(entry != nullptr, "type", "a policy that this program has; add it to a Registry, and open the config with that");
+    fields.expect(entry != nullptr, "type",
+                  "a policy that this program has; add it to a Registry, and open the config with that");
     fields.expect(entry->part == part, "type", "a ", part_names[static_cast<std::size_t>(part)]);
     AddedSpec spec{.name = name, .options = entry->defaults, .entry = entry};
     read_options(spec.options, 0);
@@ -155,7 +160,9 @@ struct FieldReader {
 
   void read_option(const char* key, auto& value) const { (*this)(key, value); }
   void read_option(const char* key, std::string& value) const { value = fields.text(key, value); }
-  void read_option(const char* key, Index& value) const { value = fields.integer(key, value, -max_stored_integer, max_stored_integer); }
+  void read_option(const char* key, Index& value) const {
+    value = fields.integer(key, value, -max_stored_integer, max_stored_integer);
+  }
 };
 
 }  // namespace canon::detail

@@ -46,7 +46,8 @@ inline std::vector<StoredTensor> stored_tensors(const Layout& layout, const Tens
       const Index size = joins ? entry.length() : slice.size;
       TensorShape shape = stored_shape(entry, size);
       if (joins && rule->stack > 0) {
-        require(entry.is_matrix() && size % rule->stack == 0, "tensor ", slice.name, " cannot start a stack of ", rule->stack);
+        require(entry.is_matrix() && size % rule->stack == 0, "tensor ", slice.name, " cannot start a stack of ",
+                rule->stack);
         shape = {rule->stack, size / rule->stack, entry.depth};
       }
       require(!joins || slice.first == 0, "a joined rule must name the first slice of its parameter, not ", slice.name);

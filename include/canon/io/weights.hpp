@@ -48,7 +48,8 @@ class TensorSet {
       require(names.contains(name), tensor.label, " has no place in the model");
   }
 
-  /// After check(). Missing taps become zeros, other missing tensors take their initial values, and bound ones are left alone.
+  /// After check(). Missing taps become zeros, other missing tensors take their initial values, and bound ones are left
+  /// alone.
   template <class T, class Device>
   void copy_to(Parameters<T, Device>& weights, const std::vector<StoredTensor>& wanted) const {
     for (const StoredTensor& stored : wanted) {

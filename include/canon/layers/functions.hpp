@@ -108,11 +108,27 @@ struct Conv {
 
   template <class T, class D>
   op::CanonForward<T> forward(const Context<T, D>& ctx, View<T> x, View<T> y) const {
-    return {.x = x, .taps = values_of(ctx, taps), .y = y, .history = ctx.state(history), .bias = values_of(ctx, options.bias), .residual = options.residual, .silu = options.silu, .sequences = ctx.sequences};
+    return {.x = x,
+            .taps = values_of(ctx, taps),
+            .y = y,
+            .history = ctx.state(history),
+            .bias = values_of(ctx, options.bias),
+            .residual = options.residual,
+            .silu = options.silu,
+            .sequences = ctx.sequences};
   }
   template <class T, class D>
   op::CanonBackward<T> backward(const Tape<T, D>& tape, const op::CanonForward<T>& op, View<T> dy, View<T> dx) const {
-    return {.x = op.x, .taps = op.taps, .dy = dy, .dx = dx, .dtaps = tape.gradient(taps), .bias = op.bias, .residual = op.residual, .silu = op.silu, .sequences = op.sequences, .dbias = tape.gradient(options.bias)};
+    return {.x = op.x,
+            .taps = op.taps,
+            .dy = dy,
+            .dx = dx,
+            .dtaps = tape.gradient(taps),
+            .bias = op.bias,
+            .residual = op.residual,
+            .silu = op.silu,
+            .sequences = op.sequences,
+            .dbias = tape.gradient(options.bias)};
   }
 };
 
@@ -122,7 +138,8 @@ template <class T, class D>
   op::CanonForward<T> forward = layer.forward(ctx, x.view, y.view);
   const Index taps = forward.taps.rows;
   const Index dilation = layer.options.dilation;
-  require(dilation >= 1 && dilation <= max_repeats, "conv: dilation is ", dilation, ", but must be from 1 to ", max_repeats);
+  require(dilation >= 1 && dilation <= max_repeats, "conv: dilation is ", dilation, ", but must be from 1 to ",
+          max_repeats);
   const auto rows_with_taps = [=](auto all) { return decltype(all){all.data, taps, all.cols, dilation * all.cols}; };
   const View<T> wide = ctx.arena.template matrix<T>((taps - 1) * dilation + 1, x.cols());
   const View<Accum<T>> dwide = ctx.template saved<Accum<T>>(wide.rows, wide.cols);

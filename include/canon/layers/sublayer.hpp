@@ -17,8 +17,10 @@ struct SublayerPlace {
 };
 
 /// Tensors are named as in a Hugging Face Llama. Files of other families are renamed as they are read and written.
-inline constexpr SublayerPlace token_sublayer{.norm = "input_layernorm", .mixer = "self_attn", .outer = At::A, .inner = At::B};
-inline constexpr SublayerPlace channel_sublayer{.norm = "post_attention_layernorm", .mixer = "mlp", .outer = At::C, .inner = At::D};
+inline constexpr SublayerPlace token_sublayer{
+    .norm = "input_layernorm", .mixer = "self_attn", .outer = At::A, .inner = At::B};
+inline constexpr SublayerPlace channel_sublayer{
+    .norm = "post_attention_layernorm", .mixer = "mlp", .outer = At::C, .inner = At::D};
 
 /// Zero if the mixer has no site.
 template <class M>
@@ -30,9 +32,8 @@ Index site_width_of(const M& mixer) {
 template <class M, class Outer, class Inner, class Scheme, class CanonOptions = CanonSettings>
 class Sublayer {
  public:
-  [[gnu::noinline]] Sublayer(const Scope& scope, const SublayerPlace& place, const typename M::Options& options,
-                             const CanonOptions& canon, const typename Scheme::Options& residual)
-      : Sublayer(scope, scope / place.mixer, place, options, canon, residual) {}
+  Sublayer(const Scope& scope, const SublayerPlace& place, const typename M::Options& options,
+           const CanonOptions& canon, const typename Scheme::Options& residual);
 
   const M& mixer() const { return mixer_; }
   const Scheme& scheme() const { return scheme_; }
@@ -44,12 +45,7 @@ class Sublayer {
 
  private:
   template <class T, class D>
-  static Tensor<T> run(const void* erased, Context<T, D>& ctx, const Tensor<T>& stream) {
-    const Sublayer& self = *static_cast<const Sublayer*>(erased);
-    return self.scheme_(ctx, stream, [&](Tensor<T> x) {
-      return self.mixer_(ctx, norm_then_site(ctx, self.norm_, self.outer_, x), self.inner_);
-    });
-  }
+  static Tensor<T> run(const void* erased, Context<T, D>& ctx, const Tensor<T>& stream);
 
   Sublayer(const Scope& scope, const Scope& inside, const SublayerPlace& place, const typename M::Options& options,
            const CanonOptions& canon, const typename Scheme::Options& residual)
@@ -62,6 +58,26 @@ class Sublayer {
   [[no_unique_address]] Inner inner_;
   [[no_unique_address]] Scheme scheme_;
 };
+
+// These are not inline, so a file that links canon::compiled need not compile those of the usual blocks.
+
+template <class M, class Outer, class Inner, class Scheme, class CanonOptions>
+[[gnu::noinline]] Sublayer<M, Outer, Inner, Scheme, CanonOptions>::Sublayer(const Scope& scope,
+                                                                            const SublayerPlace& place,
+                                                                            const typename M::Options& options,
+                                                                            const CanonOptions& canon,
+                                                                            const typename Scheme::Options& residual)
+    : Sublayer(scope, scope / place.mixer, place, options, canon, residual) {}
+
+template <class M, class Outer, class Inner, class Scheme, class CanonOptions>
+template <class T, class D>
+Tensor<T> Sublayer<M, Outer, Inner, Scheme, CanonOptions>::run(const void* erased, Context<T, D>& ctx,
+                                                               const Tensor<T>& stream) {
+  const Sublayer& self = *static_cast<const Sublayer*>(erased);
+  return self.scheme_(ctx, stream, [&](Tensor<T> x) {
+    return self.mixer_(ctx, norm_then_site(ctx, self.norm_, self.outer_, x), self.inner_);
+  });
+}
 
 /// What comes before the two halves. A memory returns the whole stream, and may say that a layer has none.
 template <class M>

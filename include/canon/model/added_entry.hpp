@@ -13,17 +13,17 @@ class Cuda;
 namespace canon::detail {
 
 /// Where in a block a policy goes.
-enum class Part : std::uint8_t { TokenMixer, ChannelMixer, Position, Canon, Memory, Other };
+enum class BlockPart : std::uint8_t { TokenMixer, ChannelMixer, Position, Canon, Memory, Other };
 
 inline constexpr std::array part_names{"token mixer", "channel mixer", "position", "variant of Canon", "memory"};
 
 template <class P>
-inline constexpr Part part_of_block = Fills<P, TokenMixerSlot>     ? Part::TokenMixer
-                                      : Fills<P, ChannelMixerSlot> ? Part::ChannelMixer
-                                      : Position<P>                ? Part::Position
-                                      : CanonVariant<P>            ? Part::Canon
-                                      : Fills<P, MemorySlot>       ? Part::Memory
-                                                                   : Part::Other;
+inline constexpr BlockPart part_of_block = Fills<P, TokenMixerSlot>     ? BlockPart::TokenMixer
+                                           : Fills<P, ChannelMixerSlot> ? BlockPart::ChannelMixer
+                                           : Position<P>                ? BlockPart::Position
+                                           : CanonVariant<P>            ? BlockPart::Canon
+                                           : Fills<P, MemorySlot>       ? BlockPart::Memory
+                                                                        : BlockPart::Other;
 
 /// What only some parts are built from.
 struct PartArguments {
@@ -42,7 +42,10 @@ struct AddedObject {
 
 /// Stands for a scalar on a back end. Unlike an address it is the same in every shared library, and it needs no RTTI.
 template <class T, class Device>
-inline constexpr int target_number = 256 * (std::same_as<Device, Cpu> ? 1 : std::same_as<Device, Cuda> ? 2 : 0) + static_cast<int>(dtype_of<T>);
+inline constexpr int target_number = 256 * (std::same_as<Device, Cpu>    ? 1
+                                            : std::same_as<Device, Cuda> ? 2
+                                                                         : 0) +
+                                     static_cast<int>(dtype_of<T>);
 
 struct AddedEntry {
   /// The forward pass for one target, as a pointer that AddedLayer casts back.
@@ -52,7 +55,7 @@ struct AddedEntry {
   };
 
   PolicyName name;
-  Part part;
+  BlockPart part;
   Recipe recipe;
   std::vector<AddedOption> defaults;
   AddedObject (*build)(const Scope&, const PartArguments&, const AddedSpec&);
@@ -62,10 +65,10 @@ struct AddedEntry {
 template <class P>
 AddedObject build_added(const Scope& scope, const PartArguments& arguments, const AddedSpec& spec) {
   const auto options = options_from<typename P::Options>(spec);
-  if constexpr (part_of_block<P> == Part::Position) {
+  if constexpr (part_of_block<P> == BlockPart::Position) {
     const P position(scope, arguments.heads, options);
     return {.rule = position.rule(), .rotation = position.rotation()};
-  } else if constexpr (part_of_block<P> == Part::Canon) {
+  } else if constexpr (part_of_block<P> == BlockPart::Canon) {
     return {.policy = std::make_shared<const P>(scope, arguments.place, options)};
   } else {
     const auto policy = std::make_shared<const P>(scope, options);
@@ -78,20 +81,28 @@ template <class P>
 AddedEntry entry_for() {
   const typename P::Options defaults{};
   check_all_fields(defaults, P::name.stored);
-  AddedEntry entry{.name = P::name, .part = part_of_block<P>, .recipe = recipe_of<P>(), .defaults = added_options(defaults), .build = &build_added<P>};
+  AddedEntry entry{.name = P::name,
+                   .part = part_of_block<P>,
+                   .recipe = recipe_of<P>(),
+                   .defaults = added_options(defaults),
+                   .build = &build_added<P>};
   for (const AddedOption& option : entry.defaults)
-    require(option.key != "type", P::name.stored, ": no option can have the key \"type\", which holds the policy's name");
+    require(option.key != "type", P::name.stored,
+            ": no option can have the key \"type\", which holds the policy's name");
   return entry;
 }
 
 template <class P>
 AddedSpec added_spec(const typename P::Options& options) {
-  return {.name = P::name.stored, .options = added_options(options), .entry = std::make_shared<const AddedEntry>(entry_for<P>())};
+  return {.name = P::name.stored,
+          .options = added_options(options),
+          .entry = std::make_shared<const AddedEntry>(entry_for<P>())};
 }
 
 /// The entry of a spec that stands in this part of a block.
-inline const AddedEntry& entry_of(const AddedSpec& spec, Part part) {
-  require(spec.entry != nullptr && spec.name == spec.entry->name.stored, "the policy ", spec.name, " is not known; get its spec from a Registry that has it");
+inline const AddedEntry& entry_of(const AddedSpec& spec, BlockPart part) {
+  require(spec.entry != nullptr && spec.name == spec.entry->name.stored, "the policy ", spec.name,
+          " is not known; get its spec from a Registry that has it");
   require(spec.entry->part == part, spec.name, " is not a ", part_names[static_cast<std::size_t>(part)]);
   return *spec.entry;
 }

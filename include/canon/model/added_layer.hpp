@@ -15,7 +15,7 @@ using AddedRunner = Tensor<T> (*)(const void* policy, Context<T, D>&, Tensor<T> 
 /// A policy of the user's own, with its type erased. It has the members of every part, and a block calls those of one.
 class AddedLayer {
  public:
-  AddedLayer(Part part, const Scope& scope, const PartArguments& arguments, const AddedSpec& spec)
+  AddedLayer(BlockPart part, const Scope& scope, const PartArguments& arguments, const AddedSpec& spec)
       : spec_(spec), object_(entry_of(spec, part).build(scope, arguments, spec)) {}
 
   const AddedSpec& describe() const { return spec_; }
@@ -41,7 +41,8 @@ class AddedLayer {
     }
     if (spec_.entry->runners.empty())
       fail(spec_.name, " can run in a DynamicModel only through a Registry; give the model registry.resolve(spec)");
-    fail(spec_.name, " was not added to the Registry for this scalar and device; list them, as in add<P, RunsOn<double, Cpu>>()");
+    fail(spec_.name,
+         " was not added to the Registry for this scalar and device; list them, as in add<P, RunsOn<double, Cpu>>()");
   }
 
   AddedSpec spec_;
@@ -56,7 +57,7 @@ struct AnyCanon {
 
 /// The sites that a variant's options name.
 inline At sites_of(const AddedSpec& variant) {
-  for (const auto* options : {&variant.options, &entry_of(variant, Part::Canon).defaults}) {
+  for (const auto* options : {&variant.options, &entry_of(variant, BlockPart::Canon).defaults}) {
     const auto found = std::ranges::find(*options, "sites", &AddedOption::key);
     if (found != options->end()) return member_from<At>(*found, variant.name);
   }
@@ -70,7 +71,9 @@ class AnySite {
       : site_(site), library_(scope, site, width, canon.settings) {
     if (!canon.variant || !contains(sites_of(*canon.variant), site)) return;
     const CanonPlace place{.site = site, .width = width};
-    variant_ = std::make_shared<const AddedLayer>(Part::Canon, variant_scope(scope, place, canon.variant->name.c_str()), PartArguments{.place = place}, *canon.variant);
+    variant_ =
+        std::make_shared<const AddedLayer>(BlockPart::Canon, variant_scope(scope, place, canon.variant->name.c_str()),
+                                           PartArguments{.place = place}, *canon.variant);
   }
 
   const Conv* fusable() const { return library_.fusable(); }

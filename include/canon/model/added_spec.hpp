@@ -28,8 +28,8 @@ struct AddedOption {
 
 /// A policy of your own in a BlockSpec. Get one from Registry::spec, describe() or a config.
 struct AddedSpec {
-  std::string name{};                  ///< Its PolicyName::stored.
-  std::vector<AddedOption> options{};  ///< In the order of its `fields`.
+  std::string name{};                                 ///< Its PolicyName::stored.
+  std::vector<AddedOption> options{};                 ///< In the order of its `fields`.
   std::shared_ptr<const detail::AddedEntry> entry{};  // How to build and run it.
 
   /// Compares the name and the options.
@@ -63,7 +63,9 @@ constexpr std::size_t member_count() {
 template <class Options>
 void check_fields(const Options& options, std::string_view policy) {
   if constexpr (!std::is_empty_v<Options>) {
-    const auto offset = [&](const void* address) { return static_cast<const char*>(address) - reinterpret_cast<const char*>(&options); };
+    const auto offset = [&](const void* address) {
+      return static_cast<const char*>(address) - reinterpret_cast<const char*>(&options);
+    };
     std::vector<std::pair<Index, Index>> visited{{sizeof(Options), sizeof(Options)}};
     std::vector<std::string_view> keys;
     visit_fields(options, [&](std::string_view key, const auto& member) {
@@ -105,9 +107,10 @@ void check_all_fields(const Options& options, std::string_view policy) {
 
 /// The alternative of AddedOption::value that holds a member of this type.
 template <class Value>
-using StoredAs = std::conditional_t<std::is_enum_v<Value>, std::string,
+using StoredAs = std::conditional_t<
+    std::is_enum_v<Value>, std::string,
     std::conditional_t<std::floating_point<Value>, double,
-        std::conditional_t<std::integral<Value> && !std::same_as<Value, bool>, Index, Value>>>;
+                       std::conditional_t<std::integral<Value> && !std::same_as<Value, bool>, Index, Value>>>;
 
 /// The largest size of a whole number that a config holds exactly.
 inline constexpr Index max_stored_integer = Index{1} << 48;

@@ -27,7 +27,7 @@ class DynamicBlock {
 
   static Recipe recipe(const BlockSpec& spec) {
     const auto* added = std::get_if<AddedSpec>(&spec.mixer);
-    return added != nullptr ? entry_of(*added, Part::TokenMixer).recipe : TokenMixers::recipes[spec.mixer.index()];
+    return added != nullptr ? entry_of(*added, BlockPart::TokenMixer).recipe : TokenMixers::recipes[spec.mixer.index()];
   }
 
   const CanonSettings& canon() const { return canon_.settings; }
@@ -53,7 +53,8 @@ class DynamicBlock {
   using Half = Sublayer<AnyMixer<List>, AnySite, AnySite, AnyResidual, AnyCanon>;
 
   static AnyCanon canon_of(const BlockSpec& spec) {
-    require(!spec.canon_variant || spec.canon.sites == At::None, "a block has either canon.sites or a canon_variant, not both");
+    require(!spec.canon_variant || spec.canon.sites == At::None,
+            "a block has either canon.sites or a canon_variant, not both");
     return {.settings = normalized(spec).canon, .variant = spec.canon_variant};
   }
 

@@ -8,12 +8,12 @@
 namespace canon::detail {
 
 /// The library's policies for one part of a block. A spec holds the options of one of them, or else a user's policy.
-template <Part Which, class... Policies>
+template <BlockPart Which, class... Policies>
 struct PolicyList {
   using Spec = std::variant<typename Policies::Options..., AddedSpec>;
   using Built = std::variant<Policies..., AddedLayer>;
 
-  static constexpr Part part = Which;
+  static constexpr BlockPart part = Which;
   static constexpr std::size_t size = sizeof...(Policies);
   static constexpr std::array names{Policies::name...};
   static constexpr std::array recipes{recipe_of<Policies>()...};
@@ -56,7 +56,8 @@ class OneOf {
 
 template <class List>
 struct AnyPosition : OneOf<List> {
-  AnyPosition(const Scope& scope, const Heads& heads, const typename List::Spec& spec) : OneOf<List>(scope, spec, heads) {}
+  AnyPosition(const Scope& scope, const Heads& heads, const typename List::Spec& spec)
+      : OneOf<List>(scope, spec, heads) {}
 
   op::DistanceRule rule() const {
     return this->visit([](const auto& position) { return position.rule(); });

@@ -15,10 +15,11 @@
 
 namespace canon::detail {
 
-using Positions = PolicyList<Part::Position, Rope, Nope, Alibi, HardAlibi>;
-using TokenMixers = PolicyList<Part::TokenMixer, Attention<AnyPosition<Positions>>, Gla, GatedDeltaNet, Mamba2, Mamba1>;
-using ChannelMixers = PolicyList<Part::ChannelMixer, AnyMlp, AnyExperts, AbsentChannelMixer>;
-using Memories = PolicyList<Part::Memory, NoMemory, Engram, Bigram, PleNgrammer>;
+using Positions = PolicyList<BlockPart::Position, Rope, Nope, Alibi, HardAlibi>;
+using TokenMixers =
+    PolicyList<BlockPart::TokenMixer, Attention<AnyPosition<Positions>>, Gla, GatedDeltaNet, Mamba2, Mamba1>;
+using ChannelMixers = PolicyList<BlockPart::ChannelMixer, AnyMlp, AnyExperts, AbsentChannelMixer>;
+using Memories = PolicyList<BlockPart::Memory, NoMemory, Engram, Bigram, PleNgrammer>;
 
 // Each overload leads from a spec back to its list.
 Positions list_of(const Positions::Spec&);

@@ -27,7 +27,7 @@ class Registry {
   template <class P, class... Targets>
   void add() {
     constexpr bool is_named = detail::Added<P>;
-    constexpr bool has_place = detail::part_of_block<P> != detail::Part::Other;
+    constexpr bool has_place = detail::part_of_block<P> != detail::BlockPart::Other;
     static_assert(is_named,
                   "canon: a Registry needs `static constexpr PolicyName name`, with a dot in its stored name");
     static_assert(has_place,
@@ -62,7 +62,7 @@ class Registry {
   template <class P, class T, class Device>
   static void add_runner(detail::AddedEntry& entry, RunsOn<T, Device> /*target*/) {
     static_assert(std::same_as<Device, Cpu> || std::same_as<Device, Cuda>, "canon: RunsOn takes Cpu or Cuda");
-    if constexpr (detail::part_of_block<P> != detail::Part::Position) {  // A position only answers questions.
+    if constexpr (detail::part_of_block<P> != detail::BlockPart::Position) {  // A position only answers questions.
       entry.runners.push_back({.target = detail::target_number<T, Device>,
                                .run = reinterpret_cast<void (*)()>(&detail::run_added<P, T, Device>)});
     }

@@ -21,7 +21,10 @@ struct SanSizes {
 };
 
 /// `options_for<San>` and `options_for<SanControl>` take this.
-inline ModelSpec san(const SanSizes& sizes = {}) {
+ModelSpec san(const SanSizes& sizes = {});
+
+#if CANON_DEFINES_PREBUILT
+CANON_PREBUILT ModelSpec san(const SanSizes& sizes) {
   const Index heads = detail::or_default(sizes.heads, sizes.width / detail::default_head_size(sizes.width));
   const Index kv_heads = heads % 2 == 0 ? heads / 2 : heads;
   BlockSpec block{.mixer = AttentionSpec{.heads = heads, .kv_heads = kv_heads, .qk_norm = QkNorm::PerHead},
@@ -39,6 +42,7 @@ inline ModelSpec san(const SanSizes& sizes = {}) {
           .scale_output_init = true,
           .scale_embedding = true};
 }
+#endif
 
 /// The published models, under the names that the command takes. The controls match the first in parameters, in
 /// training FLOPs and in depth.

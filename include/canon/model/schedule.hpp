@@ -51,7 +51,9 @@ class Blocks {
   }
   void visit(Index i, const auto& f) const { f(*static_cast<const B*>(blocks_[i].get())); }
   /// Calls f with the options of a layer, and with a null pointer that says which block they are for.
-  static void visit_options(Index /*i*/, Options& options, const auto& f) { f(options, static_cast<const B*>(nullptr)); }
+  static void visit_options(Index /*i*/, Options& options, const auto& f) {
+    f(options, static_cast<const B*>(nullptr));
+  }
 
  private:
   std::vector<std::shared_ptr<const void>> blocks_;  // Untyped, so that all block types share one vector's code.

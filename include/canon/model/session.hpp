@@ -62,8 +62,7 @@ class Session : public detail::SlotKeeper<T, Device> {
   using Base::batch, Base::device, Base::position, Base::room, Base::snapshot_bytes_at, Base::synchronize;
 
   /// Takes all the memory that it will need. Every slot starts afresh.
-  Session(Ref model, const Parameters<T, Device>& weights, const SessionOptions& options = {})
-      : Session(model, weights, options, fitting(measure(model, weights, options), weights, options)) {}
+  Session(Ref model, const Parameters<T, Device>& weights, const SessionOptions& options = {});
   Session(Ref, const Parameters<T, Device>&&, const SessionOptions& = {}) = delete;
 
   /// Takes no device memory. The workspace depends on the device's options, such as its threads.
@@ -99,23 +98,7 @@ class Session : public detail::SlotKeeper<T, Device> {
   }
 
   /// The same for a ragged batch.
-  void forward(View<const T> x, View<T> y, const Sequences& sequences, Status* status = nullptr) {
-    const Checks arguments = checks_for_running(status);
-    if (!arguments.passed()) return;
-    arguments.expect(!model_.layout().has_tables(), "this model's memory needs tokens, not only activations");
-    arguments.shape("x", x, x.rows, model_.width());
-    arguments.shape("y", y, x.rows, x.cols);
-    if (y.data != x.data || y.stride != x.stride) arguments.apart("y", y, {{"x", x}});
-    check_outside(arguments, "x", x);
-    check_outside(arguments, "y", y);
-    check(arguments, sequences, x.rows);
-    if (!arguments.passed()) return;
-    for_pieces(sequences, x.rows, [&](Context<T, Device>& ctx, const Piece& piece) {
-      const Tensor<T> stream = ctx.tensor(piece.rows, x.cols);
-      device().copy(stream.view, x.row_range(piece.first_row, piece.rows));
-      device().copy(y.row_range(piece.first_row, piece.rows), model_(ctx, stream).view);
-    });
-  }
+  void forward(View<const T> x, View<T> y, const Sequences& sequences, Status* status = nullptr);
 
   template <detail::WrongTokens Ids, class Third = Sequences>
   void forward(Ids&&, detail::Anything,  // Copy the ids into a std::vector<canon::Token>.
@@ -198,13 +181,7 @@ class Session : public detail::SlotKeeper<T, Device> {
     return arguments;
   }
 
-  Sequences even_batch(Index rows, Status* status) {
-    const Checks arguments = this->checks(status);
-    if (!arguments.passed()) return {};
-    arguments.expect(rows % batch() == 0, rows, " tokens do not divide among ", batch(), " sequences");
-    for (Index i = 0; i <= batch(); ++i) even_offsets_[i] = i * (rows / batch());
-    return {even_offsets_};
-  }
+  Sequences even_batch(Index rows, Status* status);
 
   void check_outside(const Checks& arguments, const char* name, detail::Extent view) const {
     arguments.apart(name, view, {{"the state", supplied_state_}, {"the workspace", supplied_workspace_}});
@@ -233,35 +210,7 @@ class Session : public detail::SlotKeeper<T, Device> {
   }
 
   void run_tokens(std::span<const Token> tokens, bool on_host, View<T> logits, const Sequences& sequences,
-                  Status* status) {
-    const Checks arguments = checks_for_running(status);
-    arguments.expect(model_.takes_tokens(), "a Stack takes activations, not tokens; use a LanguageModel");
-    if (!arguments.passed()) return;
-    const detail::TokenEnds& ends = model_.ends();
-    const Index rows = std::ssize(tokens);
-    for (Index i = 0; i < rows && on_host; ++i) {
-      arguments.expect(tokens[i] >= 0 && tokens[i] < ends.vocab(), "token ", tokens[i], " at index ", i,
-                       " is outside the vocabulary of ", ends.vocab());
-    }
-    if (on_host) this->refuse_capture(arguments, "tokens in host memory");
-    check(arguments, sequences, rows);
-    check_logits(arguments, logits, sequences, rows);
-    if (!arguments.passed()) return;
-
-    const bool last_only = logits && logits.rows != rows;
-    for_pieces(sequences, rows, [&](Context<T, Device>& ctx, const Piece& piece) {
-      const auto ids = tokens.subspan(piece.first_row, piece.rows);
-      ctx.tokens = on_host ? ctx.upload(ids) : ids.data();
-      const Tensor<T> hidden = model_(ctx, ends.embed(ctx, piece.rows));
-      if (logits && !last_only) ends.logits(ctx, hidden, {logits.row_range(piece.first_row, piece.rows)});
-      if (!last_only || piece.finished == 0) return;
-      const Tensor<T> last = ctx.tensor(piece.finished, hidden.cols());
-      for (Index i = 0; i < piece.finished; ++i) {
-        device().copy(last.view.row_range(i, 1), hidden.view.row_range(piece_offsets_[i + 1] - 1, 1));
-      }
-      ends.logits(ctx, last, {logits.row_range(piece.first_sequence, piece.finished)});
-    });
-  }
+                  Status* status);
 
   /// Cuts a call into pieces that fit the workspace, and moves the positions on after each.
   void for_pieces(const Sequences& sequences, Index rows, const auto& body) {
@@ -295,5 +244,71 @@ class Session : public detail::SlotKeeper<T, Device> {
   View<std::byte> supplied_state_, supplied_workspace_;
   std::vector<Index> even_offsets_, piece_offsets_, piece_slots_;
 };
+
+// These are not inline, so a file that links canon::compiled need not compile them.
+
+template <class T, class Device>
+Session<T, Device>::Session(Ref model, const Parameters<T, Device>& weights, const SessionOptions& options)
+    : Session(model, weights, options, fitting(measure(model, weights, options), weights, options)) {}
+
+template <class T, class Device>
+void Session<T, Device>::forward(View<const T> x, View<T> y, const Sequences& sequences, Status* status) {
+  const Checks arguments = checks_for_running(status);
+  if (!arguments.passed()) return;
+  arguments.expect(!model_.layout().has_tables(), "this model's memory needs tokens, not only activations");
+  arguments.shape("x", x, x.rows, model_.width());
+  arguments.shape("y", y, x.rows, x.cols);
+  if (y.data != x.data || y.stride != x.stride) arguments.apart("y", y, {{"x", x}});
+  check_outside(arguments, "x", x);
+  check_outside(arguments, "y", y);
+  check(arguments, sequences, x.rows);
+  if (!arguments.passed()) return;
+  for_pieces(sequences, x.rows, [&](Context<T, Device>& ctx, const Piece& piece) {
+    const Tensor<T> stream = ctx.tensor(piece.rows, x.cols);
+    device().copy(stream.view, x.row_range(piece.first_row, piece.rows));
+    device().copy(y.row_range(piece.first_row, piece.rows), model_(ctx, stream).view);
+  });
+}
+
+template <class T, class Device>
+void Session<T, Device>::run_tokens(std::span<const Token> tokens, bool on_host, View<T> logits,
+                                    const Sequences& sequences, Status* status) {
+  const Checks arguments = checks_for_running(status);
+  arguments.expect(model_.takes_tokens(), "a Stack takes activations, not tokens; use a LanguageModel");
+  if (!arguments.passed()) return;
+  const detail::TokenEnds& ends = model_.ends();
+  const Index rows = std::ssize(tokens);
+  for (Index i = 0; i < rows && on_host; ++i) {
+    arguments.expect(tokens[i] >= 0 && tokens[i] < ends.vocab(), "token ", tokens[i], " at index ", i,
+                     " is outside the vocabulary of ", ends.vocab());
+  }
+  if (on_host) this->refuse_capture(arguments, "tokens in host memory");
+  check(arguments, sequences, rows);
+  check_logits(arguments, logits, sequences, rows);
+  if (!arguments.passed()) return;
+
+  const bool last_only = logits && logits.rows != rows;
+  for_pieces(sequences, rows, [&](Context<T, Device>& ctx, const Piece& piece) {
+    const auto ids = tokens.subspan(piece.first_row, piece.rows);
+    ctx.tokens = on_host ? ctx.upload(ids) : ids.data();
+    const Tensor<T> hidden = model_(ctx, ends.embed(ctx, piece.rows));
+    if (logits && !last_only) ends.logits(ctx, hidden, {logits.row_range(piece.first_row, piece.rows)});
+    if (!last_only || piece.finished == 0) return;
+    const Tensor<T> last = ctx.tensor(piece.finished, hidden.cols());
+    for (Index i = 0; i < piece.finished; ++i) {
+      device().copy(last.view.row_range(i, 1), hidden.view.row_range(piece_offsets_[i + 1] - 1, 1));
+    }
+    ends.logits(ctx, last, {logits.row_range(piece.first_sequence, piece.finished)});
+  });
+}
+
+template <class T, class Device>
+Sequences Session<T, Device>::even_batch(Index rows, Status* status) {
+  const Checks arguments = this->checks(status);
+  if (!arguments.passed()) return {};
+  arguments.expect(rows % batch() == 0, rows, " tokens do not divide among ", batch(), " sequences");
+  for (Index i = 0; i <= batch(); ++i) even_offsets_[i] = i * (rows / batch());
+  return {even_offsets_};
+}
 
 }  // namespace canon

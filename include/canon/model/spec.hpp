@@ -24,11 +24,11 @@ using MemorySpec = detail::Memories::Spec;
 
 /// A block as plain data. The default is that of `Block<>`.
 struct BlockSpec {
-  TokenMixerSpec mixer{};                  ///< The token mixer.
-  ChannelMixerSpec mlp{};                  ///< The channel mixer.
-  CanonSettings canon{.sites = At::None};  ///< The library's Canon.
-  ResidualSpec residual{};                 ///< All blocks of a model must have the same scheme.
-  MemorySpec memory{};                     ///< What comes before the two halves.
+  TokenMixerSpec mixer{};                    ///< The token mixer.
+  ChannelMixerSpec mlp{};                    ///< The channel mixer.
+  CanonSettings canon{.sites = At::None};    ///< The library's Canon.
+  ResidualSpec residual{};                   ///< All blocks of a model must have the same scheme.
+  MemorySpec memory{};                       ///< What comes before the two halves.
   std::optional<AddedSpec> canon_variant{};  ///< A CanonVariant in place of `canon`, which must then have no sites.
 
   bool operator==(const BlockSpec&) const = default;
@@ -39,8 +39,10 @@ using ModelSpec = ModelOptions<std::vector<BlockSpec>>;
 
 namespace detail {
 
+// Copying a spec is slow to compile. These functions are templates so that only a file which calls them pays for it.
+
 /// Clears the settings that have no effect, so that equal blocks have equal specs.
-inline BlockSpec normalized(BlockSpec spec) {
+BlockSpec normalized(std::same_as<BlockSpec> auto spec) {
   if (std::holds_alternative<NoChannelMixer::Options>(spec.mlp)) spec.canon.sites = spec.canon.sites & At::AB;
   if (spec.canon.sites == At::None) spec.canon = {.sites = At::None};
   return spec;
@@ -63,7 +65,8 @@ template <class M>
 using PositionOf = decltype(position_of(std::declval<M>()));
 
 template <class P>
-concept HasDescription = Added<P> || std::same_as<P, NoChannelMixer> || requires(const P& policy) { policy.describe(); };
+concept HasDescription =
+    Added<P> || std::same_as<P, NoChannelMixer> || requires(const P& policy) { policy.describe(); };
 
 template <class P>
 constexpr bool is_describable() {
@@ -98,8 +101,9 @@ template <class Token, class Channel, class Sites, class Scheme, class Memory>
 BlockSpec describe_block(const BasicBlock<Token, Channel, Sites, Scheme, Memory>& block) {
   constexpr bool all_describable = is_describable<Token>() && is_describable<Channel>() && is_describable<Memory>() &&
                                    requires { block.scheme().describe(); };
-  static_assert(all_describable,
-                "canon: for a config to hold your policy, give it a PolicyName with a dot; or use save_weights and load_weights");
+  static_assert(
+      all_describable,
+      "canon: for a config to hold your policy, give it a PolicyName with a dot; or use save_weights and load_weights");
   BlockSpec spec{.mlp = NoChannelMixer::Options{}, .canon = block.canon()};
   if constexpr (all_describable) {
     [[maybe_unused]] const auto& given = BlockAccess::given_options(block);
@@ -131,7 +135,8 @@ BlockSpec describe_block(const B& block) {
 }
 
 /// The shortest list that gives `layers` when it is repeated.
-inline std::vector<BlockSpec> shortest_cycle(std::vector<BlockSpec> layers) {
+template <std::same_as<BlockSpec> Spec>
+std::vector<Spec> shortest_cycle(std::vector<Spec> layers) {
   Index period = 1;
   while (!std::equal(layers.begin() + period, layers.end(), layers.begin())) ++period;
   layers.resize(period);
@@ -168,20 +173,23 @@ void adopt_for(typename P::Options& options, const Spec& spec) {
   } else {
     adopt(options, spec);
     if constexpr (requires { requires Added<PositionOf<P>>; }) {
-      if (const auto* stored = std::get_if<AttentionSpec>(&spec)) adopt_for<PositionOf<P>>(options.position, stored->position);
+      if (const auto* stored = std::get_if<AttentionSpec>(&spec))
+        adopt_for<PositionOf<P>>(options.position, stored->position);
     }
   }
 }
 
 template <class Token, class Channel, class Sites, class Scheme, class Memory>
-void adopt_block(const BasicBlock<Token, Channel, Sites, Scheme, Memory>* /*type*/, auto& options, const BlockSpec& spec) {
+void adopt_block(const BasicBlock<Token, Channel, Sites, Scheme, Memory>* /*type*/, auto& options,
+                 const BlockSpec& spec) {
   adopt_for<Token>(options.mixer, spec.mixer);
   adopt_for<Channel>(options.mlp, spec.mlp);
   adopt_for<Memory>(options.memory, spec.memory);
   if constexpr (std::same_as<typename Scheme::Options, StreamOptions>) options.residual.streams = spec.residual.streams;
   if constexpr (HoldsVariant<Sites>) {
     if (spec.canon_variant && spec.canon_variant->name == variant_name<typename Sites::Variant>()) {
-      if constexpr (Added<typename Sites::Variant>) options.canon = options_from<typename Sites::Options>(*spec.canon_variant);
+      if constexpr (Added<typename Sites::Variant>)
+        options.canon = options_from<typename Sites::Options>(*spec.canon_variant);
     }
   } else if constexpr (std::same_as<typename Sites::Options, CanonSettings>) {
     options.canon = spec.canon;
@@ -228,7 +236,8 @@ typename M::Options options_for(const ModelSpec& spec) {
   auto options = spec.with_block(typename Blocks::Options{});
   for (Index i = std::min(spec.layers, Blocks::period) - 1; i >= 0; --i) {
     const BlockSpec& block = spec.block[i % std::ssize(spec.block)];
-    Blocks::visit_options(i, options.block, [&](auto& target, const auto* type) { detail::adopt_block(type, target, block); });
+    Blocks::visit_options(i, options.block,
+                          [&](auto& target, const auto* type) { detail::adopt_block(type, target, block); });
   }
   return options;
 }

@@ -50,43 +50,55 @@ class ModelBase : public links::Linkable {
     root().record("zero_centered_norms", options_.zero_centered_norms);
   }
 
-  [[gnu::noinline]] Scope root() {
-    Scope scope(layout_, width());
-    scope.layers = layers();
-    scope.vocab = vocab_;
-    scope.norm_eps = options_.norm_eps;
-    scope.init_deviation = options_.init_deviation;
-    scope.zero_centered_norms = options_.zero_centered_norms;
-    scope.scale_output_init = options_.scale_output_init;
-    return scope;
-  }
-  [[gnu::noinline]] Scope layer_scope(Index layer) {
-    Scope scope = root() / join("model.layers.", layer);
-    scope.layer = layer;
-    return scope;
-  }
+  Scope root();
+  Scope layer_scope(Index layer);
 
-  [[gnu::noinline]] void check_streams(Index layer, Index streams) {
-    if (layer == 0) streams_ = streams;
-    require(streams == streams_, "layer ", layer, " has ", streams, " residual streams, but layer 0 has ", streams_);
-  }
-  [[gnu::noinline]] void check_memory(Index layer, bool has_memory) {
-    require(has_memory || requests_for_memory(root(), layer) == 0, "a memory's layers has ", layer,
-            ", but the block at that layer has no such memory");
-  }
+  void check_streams(Index layer, Index streams);
+  void check_memory(Index layer, bool has_memory);
 
  private:
-  [[gnu::noinline]] void check() {
-    root().check_size("layers", layers(), max_repeats);
-    for (const auto& [name, value] :
-         {std::pair{"norm_eps", options_.norm_eps}, {"init_deviation", options_.init_deviation}})
-      require(value >= 0 && detail::is_finite(value), name, " is ", value, ", but must be zero or more");
-  }
+  void check();
 
   Layout layout_;
   StackOptions<std::tuple<>> options_;
   Index vocab_, streams_ = 1;
 };
+
+#if CANON_DEFINES_PREBUILT
+CANON_PREBUILT Scope ModelBase::root() {
+  Scope scope(layout_, width());
+  scope.layers = layers();
+  scope.vocab = vocab_;
+  scope.norm_eps = options_.norm_eps;
+  scope.init_deviation = options_.init_deviation;
+  scope.zero_centered_norms = options_.zero_centered_norms;
+  scope.scale_output_init = options_.scale_output_init;
+  return scope;
+}
+
+CANON_PREBUILT Scope ModelBase::layer_scope(Index layer) {
+  Scope scope = root() / join("model.layers.", layer);
+  scope.layer = layer;
+  return scope;
+}
+
+CANON_PREBUILT void ModelBase::check_streams(Index layer, Index streams) {
+  if (layer == 0) streams_ = streams;
+  require(streams == streams_, "layer ", layer, " has ", streams, " residual streams, but layer 0 has ", streams_);
+}
+
+CANON_PREBUILT void ModelBase::check_memory(Index layer, bool has_memory) {
+  require(has_memory || requests_for_memory(root(), layer) == 0, "a memory's layers has ", layer,
+          ", but the block at that layer has no such memory");
+}
+
+CANON_PREBUILT void ModelBase::check() {
+  root().check_size("layers", layers(), max_repeats);
+  for (const auto& [name, value] :
+       {std::pair{"norm_eps", options_.norm_eps}, {"init_deviation", options_.init_deviation}})
+    require(value >= 0 && detail::is_finite(value), name, " is ", value, ", but must be zero or more");
+}
+#endif
 
 }  // namespace detail
 

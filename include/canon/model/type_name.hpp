@@ -13,7 +13,8 @@ namespace detail {
 
 inline std::string type_name(const TokenMixerSpec& mixer) {
   const auto* attention = std::get_if<AttentionSpec>(&mixer);
-  return attention != nullptr ? join(name_of(mixer).type, "<", name_of(attention->position).type, ">") : name_of(mixer).type;
+  return attention != nullptr ? join(name_of(mixer).type, "<", name_of(attention->position).type, ">")
+                              : name_of(mixer).type;
 }
 
 inline std::string type_name(const MlpForm& form) {
@@ -46,7 +47,7 @@ inline std::string type_name(const ResidualSpec& residual) {
 inline std::string type_name(const BlockSpec& block) {
   std::string policies = join(type_name(block.mixer), ", ", type_name(block.mlp));
   if (block.canon.sites != At::None) policies += join(", ", type_name(block.canon));
-  if (block.canon_variant) policies += join(", ", entry_of(*block.canon_variant, Part::Canon).name.type);
+  if (block.canon_variant) policies += join(", ", entry_of(*block.canon_variant, BlockPart::Canon).name.type);
   if (block.residual != ResidualSpec{}) policies += join(", ", type_name(block.residual));
   if (block.memory != MemorySpec{}) policies += join(", ", name_of(block.memory).type);
   return join("canon::Block<", policies, ">");

@@ -53,7 +53,8 @@ class Models {
     const auto build = [block](const ModelOptions<detail::BlockSizes>& sizes) {
       auto options = sizes.with_block(block);
       for (Index i = 0; i < detail::Blocks<S>::period; ++i)
-        detail::Blocks<S>::visit_options(i, options.block, [&](auto& part, const auto* /*type*/) { resize(part, sizes.block); });
+        detail::Blocks<S>::visit_options(i, options.block,
+                                         [&](auto& part, const auto* /*type*/) { resize(part, sizes.block); });
       const auto model = std::make_shared<const LanguageModel<S>>(options);
       Built built{.owner = model, .model = *model};
 #ifdef CANON_PLAYGROUND_CUDA

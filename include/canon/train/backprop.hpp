@@ -145,27 +145,7 @@ class Backprop {
     return host;
   }
 
-  Loss run(const Batch& batch, Gradients<T, Device>* gradients, double weight) {
-    const detail::TokenEnds& ends = model_.ends();
-    const Index rows = std::ssize(batch.tokens);
-    arguments_.expect(std::ssize(batch.targets) == rows, "the batch has ", batch.targets.size(), " targets for ", rows,
-                      " tokens");
-    ends.check(batch.tokens, "token");
-    ends.check(batch.targets, "target", no_target);
-    const Index targets = batch.target_count();
-    arguments_.expect(targets > 0, "the batch has no targets");
-    detail::check_offsets(arguments_, {batch.offsets}, rows);
-
-    const std::array<Index, 2> whole{0, rows};
-    const auto offsets = batch.offsets.empty() ? std::span<const Index>(whole) : batch.offsets;
-    Loss loss{.targets = targets};
-    for (std::size_t first = 0, last = 1; last < offsets.size(); first = last++) {
-      while (last + 1 < offsets.size() && offsets[last + 1] - offsets[first] <= group_tokens_) ++last;
-      if (offsets[last] > offsets[first])
-        add_group(loss, batch, offsets.subspan(first, last - first + 1), gradients, weight);
-    }
-    return loss;
-  }
+  Loss run(const Batch& batch, Gradients<T, Device>* gradients, double weight);
 
   void add_group(Loss& loss, const Batch& batch, std::span<const Index> offsets, Gradients<T, Device>* gradients,
                  double weight) {
@@ -203,5 +183,29 @@ class Backprop {
   const void* model_at_forward_ = nullptr;
   const void* weights_at_forward_ = nullptr;
 };
+
+// It is not inline, so a file that links canon::compiled need not compile it.
+template <class T, class Device>
+Loss Backprop<T, Device>::run(const Batch& batch, Gradients<T, Device>* gradients, double weight) {
+  const detail::TokenEnds& ends = model_.ends();
+  const Index rows = std::ssize(batch.tokens);
+  arguments_.expect(std::ssize(batch.targets) == rows, "the batch has ", batch.targets.size(), " targets for ", rows,
+                    " tokens");
+  ends.check(batch.tokens, "token");
+  ends.check(batch.targets, "target", no_target);
+  const Index targets = batch.target_count();
+  arguments_.expect(targets > 0, "the batch has no targets");
+  detail::check_offsets(arguments_, {batch.offsets}, rows);
+
+  const std::array<Index, 2> whole{0, rows};
+  const auto offsets = batch.offsets.empty() ? std::span<const Index>(whole) : batch.offsets;
+  Loss loss{.targets = targets};
+  for (std::size_t first = 0, last = 1; last < offsets.size(); first = last++) {
+    while (last + 1 < offsets.size() && offsets[last + 1] - offsets[first] <= group_tokens_) ++last;
+    if (offsets[last] > offsets[first])
+      add_group(loss, batch, offsets.subspan(first, last - first + 1), gradients, weight);
+  }
+  return loss;
+}
 
 }  // namespace canon

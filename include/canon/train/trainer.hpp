@@ -37,12 +37,7 @@ class Trainer {
  public:
   /// Allocates the gradients and the optimisers' state. Options that leave nothing to train are refused.
   Trainer(std::type_identity_t<ModelRef<T, Device>> model, Parameters<T, Device>& weights,
-          const TrainerOptions& options = {})
-      : rate_(options.rate), peers_(options.peers), backprop_(model, weights, options.backprop),
-        gradients_(weights, options.trained), optimizer_(weights, options.adamw, left_to_adamw(options)) {
-    require(gradients_.flat().cols > 0 || !gradients_.touched().empty(), "Trainer: no parameter is left to train");
-    if (options.muon) muon_.emplace(weights, *options.muon, options.trained);
-  }
+          const TrainerOptions& options = {});
   Trainer(detail::Anything, const Parameters<T, Device>&,  // Const weights cannot be trained.
           const TrainerOptions& = {}) = delete;
 
@@ -50,30 +45,7 @@ class Trainer {
   StepReport step(const Batch& batch) { return step(std::span(&batch, 1)); }
 
   /// One step on the mean loss over the targets of all the batches. Only one batch's activations are held at a time.
-  StepReport step(std::span<const Batch> batches) {
-    const double rate = rate_(steps_);
-    double targets = 0;
-    for (const Batch& batch : batches) targets += static_cast<double>(batch.target_count());
-    if (peers_ != nullptr) peers_->sum(std::span(&targets, 1));
-    require(targets > 0, "Trainer: the batch has no targets");
-    gradients_.zero();
-    std::array<double, 2> losses{};
-    for (const Batch& batch : batches) {
-      const double share = static_cast<double>(batch.target_count()) / targets;
-      if (share == 0) continue;
-      const Loss loss = backprop_.backward(batch, gradients_, share);
-      losses[0] += share * loss.cross_entropy;
-      losses[1] += share * loss.auxiliary;
-    }
-    if (peers_ != nullptr) {
-      peers_->sum(losses);
-      sum_gradients();
-    }
-    const double norm = optimizer_.step(gradients_, rate);
-    if (muon_ && detail::is_finite(norm)) step_muon(*muon_, norm);
-    ++steps_;
-    return {{losses[0], losses[1], static_cast<Index>(targets)}, norm, rate};
-  }
+  StepReport step(std::span<const Batch> batches);
 
   /// The loss of this process's batch, outside training. No weight changes.
   Loss evaluate(const Batch& batch) { return backprop_.evaluate(batch); }
@@ -144,5 +116,42 @@ class Trainer {
   std::vector<Accum<T>> host_gradients_;
   Index steps_ = 0;
 };
+
+// These are not inline, so a file that links canon::compiled need not compile them.
+
+template <class T, class Device>
+Trainer<T, Device>::Trainer(std::type_identity_t<ModelRef<T, Device>> model, Parameters<T, Device>& weights,
+                            const TrainerOptions& options)
+    : rate_(options.rate), peers_(options.peers), backprop_(model, weights, options.backprop),
+      gradients_(weights, options.trained), optimizer_(weights, options.adamw, left_to_adamw(options)) {
+  require(gradients_.flat().cols > 0 || !gradients_.touched().empty(), "Trainer: no parameter is left to train");
+  if (options.muon) muon_.emplace(weights, *options.muon, options.trained);
+}
+
+template <class T, class Device>
+StepReport Trainer<T, Device>::step(std::span<const Batch> batches) {
+  const double rate = rate_(steps_);
+  double targets = 0;
+  for (const Batch& batch : batches) targets += static_cast<double>(batch.target_count());
+  if (peers_ != nullptr) peers_->sum(std::span(&targets, 1));
+  require(targets > 0, "Trainer: the batch has no targets");
+  gradients_.zero();
+  std::array<double, 2> losses{};
+  for (const Batch& batch : batches) {
+    const double share = static_cast<double>(batch.target_count()) / targets;
+    if (share == 0) continue;
+    const Loss loss = backprop_.backward(batch, gradients_, share);
+    losses[0] += share * loss.cross_entropy;
+    losses[1] += share * loss.auxiliary;
+  }
+  if (peers_ != nullptr) {
+    peers_->sum(losses);
+    sum_gradients();
+  }
+  const double norm = optimizer_.step(gradients_, rate);
+  if (muon_ && detail::is_finite(norm)) step_muon(*muon_, norm);
+  ++steps_;
+  return {{losses[0], losses[1], static_cast<Index>(targets)}, norm, rate};
+}
 
 }  // namespace canon

@@ -12,9 +12,10 @@ void kernel(const Launch& launch, const op::Blend<T>& op) {
     const Pack<T> share(static_cast<T>(op.share / (op.squared_norm ? std::sqrt(*op.squared_norm) + op.eps : 1)));
     const Pack<T> keep(static_cast<T>(op.keep));
     T* y = op.y.data + columns.first;
-    for_packs<T>(columns.count, [=, x = op.x.data + columns.first, before = op.keep != 0 ? y : nullptr](Index c, auto lanes) {
-      store(y + c, mul_add(load(x + c, lanes), share, keep * load_or<T>(0, before, c, lanes)), lanes);
-    });
+    for_packs<T>(columns.count,
+                 [=, x = op.x.data + columns.first, before = op.keep != 0 ? y : nullptr](Index c, auto lanes) {
+                   store(y + c, mul_add(load(x + c, lanes), share, keep * load_or<T>(0, before, c, lanes)), lanes);
+                 });
   });
 }
 

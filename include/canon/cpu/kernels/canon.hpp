@@ -97,7 +97,8 @@ void canon_backward(const op::CanonBackward<T>& op, Sequence sequence, const Str
   const View<const T> dy = back.e;
   const View<T> dx = back.dx.view;
   const auto add_to_dbias = [&](View<const T> rows) {
-    for (Index t = 0; t < rows.rows && op.dbias; ++t) add_scaled(in_columns(op.dbias).data, T{1}, rows.row(t), rows.cols);
+    for (Index t = 0; t < rows.rows && op.dbias; ++t)
+      add_scaled(in_columns(op.dbias).data, T{1}, rows.row(t), rows.cols);
   };
 
   if (op.silu) {

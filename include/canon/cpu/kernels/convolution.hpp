@@ -3,8 +3,8 @@
 
 #include <canon/core/sequences.hpp>
 #include <canon/cpu/kernels/launch.hpp>
-#include <canon/cpu/simd/math.hpp>
 #include <canon/cpu/kernels/streaming.hpp>
+#include <canon/cpu/simd/math.hpp>
 
 namespace canon::detail::inline CANON_ISA {
 

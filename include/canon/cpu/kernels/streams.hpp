@@ -17,7 +17,8 @@ template <class T>
       for_packs<T>(width, [=, before = add ? to : nullptr, x = from + first * width](Index c, auto lanes) {
         Pack<T> total = load_or<T>(0, before, c, lanes);
         CANON_UNROLL
-        for (int i = 0; i < decltype(count)::value; ++i) total = mul_add(factors[i], load(x + i * width + c, lanes), total);
+        for (int i = 0; i < decltype(count)::value; ++i)
+          total = mul_add(factors[i], load(x + i * width + c, lanes), total);
         store(to + c, total, lanes);
       });
     });

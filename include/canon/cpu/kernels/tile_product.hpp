@@ -5,8 +5,8 @@
 #pragma once
 
 #include <canon/core/arena.hpp>
-#include <canon/cpu/simd/bf16.hpp>
 #include <canon/cpu/kernels/lookahead.hpp>
+#include <canon/cpu/simd/bf16.hpp>
 #include <canon/cpu/simd/math.hpp>
 
 namespace canon::detail::inline CANON_ISA {

@@ -9,20 +9,28 @@ namespace canon::detail {
 /// The keys of read_common and read_canon, with some that tell other programs how to open the files, and then `more`.
 /// `initializer_range` and `pad_token_id` are left out, since a model may leave them to the config that it came from.
 inline std::vector<std::string> common_keys_and(std::initializer_list<const char*> more) {
-  std::vector<std::string> keys{"vocab_size", "hidden_size", "num_hidden_layers", "tie_word_embeddings", "hidden_act", "intermediate_size",
-      "canon_set", "canon_kernel", "canon_residual", "canon_activation", "canon_bias", "canon_frozen",
-      "architectures", "auto_map", "dtype", "transformers_weights"};
+  std::vector<std::string> keys{"vocab_size",          "hidden_size",  "num_hidden_layers",
+                                "tie_word_embeddings", "hidden_act",   "intermediate_size",
+                                "canon_set",           "canon_kernel", "canon_residual",
+                                "canon_activation",    "canon_bias",   "canon_frozen",
+                                "architectures",       "auto_map",     "dtype",
+                                "transformers_weights"};
   keys.insert(keys.end(), more.begin(), more.end());
   return keys;
 }
 
 /// A rule for all the tensors under `memory` in each layer. The family's layers are under `root`.
-inline TensorRule layer_rule(std::string_view root, std::string_view memory, std::string_view file, TensorRule::Kind kind = TensorRule::Kind::Renamed) {
-  return {.memory = join("model.layers.{layer}.", memory, ".*"), .file = join(root, ".layers.{layer}.", file, ".*"), .kind = kind};
+inline TensorRule layer_rule(std::string_view root, std::string_view memory, std::string_view file,
+                             TensorRule::Kind kind = TensorRule::Kind::Renamed) {
+  return {.memory = join("model.layers.{layer}.", memory, ".*"),
+          .file = join(root, ".layers.{layer}.", file, ".*"),
+          .kind = kind};
 }
 
 /// Older files store RoPE's frequencies, which follow from the config.
-inline TensorRule stored_frequencies() { return {.file = "*.rotary_emb.inv_freq", .kind = TensorRule::Kind::Redundant}; }
+inline TensorRule stored_frequencies() {
+  return {.file = "*.rotary_emb.inv_freq", .kind = TensorRule::Kind::Redundant};
+}
 
 /// What a family takes when a key is missing.
 struct CommonDefaults {
@@ -54,9 +62,8 @@ inline ModelSpec read_common(const Fields& config, const CommonDefaults& default
 }
 
 inline Json write_common(const ModelSpec& spec, const char* architecture, const char* eps_key) {
-  Json config{{"architectures", {architecture}},  {"vocab_size", spec.vocab},
-              {"hidden_size", spec.width}, {"num_hidden_layers", spec.layers}, {"tie_word_embeddings", spec.tied},
-              {eps_key, spec.norm_eps}};
+  Json config{{"architectures", {architecture}},  {"vocab_size", spec.vocab},         {"hidden_size", spec.width},
+              {"num_hidden_layers", spec.layers}, {"tie_word_embeddings", spec.tied}, {eps_key, spec.norm_eps}};
   if (spec.init_deviation > 0) config["initializer_range"] = spec.init_deviation;
   if (spec.padding_token >= 0) config["pad_token_id"] = spec.padding_token;
   return config;

@@ -41,7 +41,8 @@ inline Json write_gated_delta_net(const ModelSpec& spec) {
 inline Family gated_delta_net_family() {
   return {.model_type = "GatedDeltaNetCanon",
           .keys = linear_attention_keys_and({"head_dim", "use_gate", "num_v_heads", "allow_neg_eigval", "mlp_type"}),
-          .read = read_gated_delta_net, .write = write_gated_delta_net};
+          .read = read_gated_delta_net,
+          .write = write_gated_delta_net};
 }
 
 }  // namespace canon::detail

@@ -8,7 +8,8 @@ namespace canon::detail {
 /// `norm` is what the files call the norm of each head's output.
 inline std::vector<TensorRule> gla_rules(const char* norm) {
   std::vector<TensorRule> rules = linear_attention_rules();
-  for (const char* part : {"q_proj", "k_proj", "v_proj", "q_conv1d", "k_conv1d", "v_conv1d", "gk_proj", "g_proj", "o_proj", "canonB"})
+  for (const char* part :
+       {"q_proj", "k_proj", "v_proj", "q_conv1d", "k_conv1d", "v_conv1d", "gk_proj", "g_proj", "o_proj", "canonB"})
     rules.push_back(layer_rule("model", join("self_attn.", part), join("attn.", part)));
   rules.push_back(layer_rule("model", "self_attn.o_norm", join("attn.", norm)));
   rules.push_back(layer_rule("model", "mlp.gate_proj", "mlp.gate_proj", TensorRule::Kind::Joined));
@@ -57,8 +58,10 @@ inline Json write_gla(const ModelSpec& spec) {
 /// `fuse_norm` and `zeyuan_layernorm` change only a tensor's name, so they carry over from the config that had them.
 inline Family gla_family() {
   return {.model_type = "GLACanon",
-          .keys = linear_attention_keys_and({"feature_map", "elementwise_affine", "num_kv_heads", "expand_k", "use_output_gate", "clamp_min"}),
-          .read = read_gla, .write = write_gla};
+          .keys = linear_attention_keys_and(
+              {"feature_map", "elementwise_affine", "num_kv_heads", "expand_k", "use_output_gate", "clamp_min"}),
+          .read = read_gla,
+          .write = write_gla};
 }
 
 }  // namespace canon::detail

@@ -7,7 +7,8 @@
 namespace canon::detail {
 
 inline std::vector<std::string> linear_attention_keys_and(std::initializer_list<const char*> more) {
-  std::vector<std::string> keys = common_keys_and({"norm_eps", "attn", "hidden_ratio", "num_heads", "expand_v", "use_short_conv", "conv_size", "output_gate_rank"});
+  std::vector<std::string> keys = common_keys_and(
+      {"norm_eps", "attn", "hidden_ratio", "num_heads", "expand_v", "use_short_conv", "conv_size", "output_gate_rank"});
   keys.insert(keys.end(), more.begin(), more.end());
   return keys;
 }

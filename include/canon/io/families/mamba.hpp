@@ -6,7 +6,8 @@
 namespace canon::detail {
 
 inline std::vector<std::string> mamba_keys_and(std::initializer_list<const char*> more) {
-  std::vector<std::string> keys = common_keys_and({"layer_norm_epsilon", "expand", "state_size", "conv_kernel", "use_conv_bias", "use_bias"});
+  std::vector<std::string> keys =
+      common_keys_and({"layer_norm_epsilon", "expand", "state_size", "conv_kernel", "use_conv_bias", "use_bias"});
   keys.insert(keys.end(), more.begin(), more.end());
   return keys;
 }
@@ -18,7 +19,8 @@ inline std::vector<TensorRule> mamba_rules() {
                                 layer_rule("backbone", "self_attn", "mixer"),
                                 layer_rule("backbone", "post_attention_layernorm", "pre_mlp_layernorm"),
                                 layer_rule("backbone", "mlp.gate_proj", "mlp.both_proj", TensorRule::Kind::Joined)};
-  for (const char* part : {"canonA", "canonC", "mlp.canonD", "mlp.down_proj"}) rules.push_back(layer_rule("backbone", part, part));
+  for (const char* part : {"canonA", "canonC", "mlp.canonD", "mlp.down_proj"})
+    rules.push_back(layer_rule("backbone", part, part));
   return rules;
 }
 

@@ -41,7 +41,8 @@ inline Json write_mamba1(const ModelSpec& spec) {
 }
 
 inline Family mamba1_family() {
-  return {.model_type = "mamba", .keys = mamba_keys_and({"time_step_rank"}), .read = read_mamba1, .write = write_mamba1};
+  return {
+      .model_type = "mamba", .keys = mamba_keys_and({"time_step_rank"}), .read = read_mamba1, .write = write_mamba1};
 }
 
 }  // namespace canon::detail

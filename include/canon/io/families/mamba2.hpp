@@ -39,7 +39,9 @@ inline FamilyModel read_mamba2(const Json& json) {
   config.expect(channels <= max_dimension, "state_size", "small enough to give at most ", max_dimension, " channels");
   std::vector<TensorRule> rules = mamba_rules();
   const auto add_unused = [&](const char* name, const TensorShape& shape) {
-    rules.push_back({.file = join("backbone.layers.{layer}.mixer.conv1d.", name), .kind = TensorRule::Kind::Unused, .shape = shape});
+    rules.push_back({.file = join("backbone.layers.{layer}.mixer.conv1d.", name),
+                     .kind = TensorRule::Kind::Unused,
+                     .shape = shape});
   };
   if (!has_conv) add_unused("weight", {channels, 1, mamba.conv_taps});
   if (!has_conv && stores_conv_bias) add_unused("bias", {channels});
@@ -67,8 +69,10 @@ inline Json write_mamba2(const ModelSpec& spec) {
 
 inline Family mamba2_family() {
   return {.model_type = "Mamba2Canon",
-          .keys = mamba_keys_and({"noconv1d", "unused_conv_bias", "num_heads", "head_dim", "n_groups", "time_step_limit", "mlp_type", "residual_in_fp32"}),
-          .read = read_mamba2, .write = write_mamba2};
+          .keys = mamba_keys_and({"noconv1d", "unused_conv_bias", "num_heads", "head_dim", "n_groups",
+                                  "time_step_limit", "mlp_type", "residual_in_fp32"}),
+          .read = read_mamba2,
+          .write = write_mamba2};
 }
 
 }  // namespace canon::detail

@@ -44,7 +44,8 @@ inline FamilyModel read_mixtral(const Json& json) {
   // Transformers 5 holds the experts in stacks, under `mlp`, and can save them so.
   return {.spec = spec,
           .rules = mixtral_rules("block_sparse_moe", 0),
-          .other_rules = {mixtral_rules("mlp", experts.count), mixtral_rules("block_sparse_moe", experts.count), mixtral_rules("mlp", 0)}};
+          .other_rules = {mixtral_rules("mlp", experts.count), mixtral_rules("block_sparse_moe", experts.count),
+                          mixtral_rules("mlp", 0)}};
 }
 
 inline Json write_mixtral(const ModelSpec& spec) {
@@ -65,8 +66,10 @@ inline Json write_mixtral(const ModelSpec& spec) {
 /// `router_aux_loss_coef` is no key of the model while the router's loss is off, so a config's own value carries over.
 inline Family mixtral_family() {
   return {.model_type = "mixtral",
-          .keys = transformer_keys_and({"num_experts", "num_local_experts", "num_experts_per_tok", "sliding_window", "output_router_logits"}),
-          .read = read_mixtral, .write = write_mixtral,
+          .keys = transformer_keys_and(
+              {"num_experts", "num_local_experts", "num_experts_per_tok", "sliding_window", "output_router_logits"}),
+          .read = read_mixtral,
+          .write = write_mixtral,
           .defaults = {{"router_aux_loss_coef", default_router_coefficient}}};
 }
 

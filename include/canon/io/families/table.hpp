@@ -16,12 +16,7 @@ namespace canon::detail {
 inline std::vector<Family> all_families(const Registry& registry) {
   std::vector<Family> families{
       llama_family(),  //
-      llama_canon_family(),
-      mixtral_family(),
-      gla_family(),
-      gated_delta_net_family(),
-      mamba2_family(),
-      mamba1_family(),
+      llama_canon_family(), mixtral_family(), gla_family(), gated_delta_net_family(), mamba2_family(), mamba1_family(),
   };
   for (const auto& family : RegistryAccess::families(registry)) families.push_back(*family);
   families.push_back(own_family(registry));

@@ -7,8 +7,10 @@
 namespace canon::detail {
 
 inline std::vector<std::string> transformer_keys_and(std::initializer_list<const char*> more) {
-  std::vector<std::string> keys = common_keys_and({"rms_norm_eps", "num_attention_heads", "num_key_value_heads", "head_dim", "is_causal",
-      "rope_theta", "rope_scaling", "rope_parameters", "rope_dim", "rope_version", "partial_rotary_factor", "original_max_position_embeddings"});
+  std::vector<std::string> keys =
+      common_keys_and({"rms_norm_eps", "num_attention_heads", "num_key_value_heads", "head_dim", "is_causal",
+                       "rope_theta", "rope_scaling", "rope_parameters", "rope_dim", "rope_version",
+                       "partial_rotary_factor", "original_max_position_embeddings"});
   keys.insert(keys.end(), more.begin(), more.end());
   return keys;
 }
@@ -124,7 +126,8 @@ inline Json write_rope_scaling(const RopeScaling& scaling) {
           {"high_freq_factor", scaling.high_frequency}};
 }
 
-inline Json write_transformer(const ModelSpec& spec, const AttentionSpec& attention, Activation activation, const char* architecture) {
+inline Json write_transformer(const ModelSpec& spec, const AttentionSpec& attention, Activation activation,
+                              const char* architecture) {
   Json config = write_common(spec, architecture, "rms_norm_eps");
   config.update({{"num_attention_heads", attention.heads},
                  {"num_key_value_heads", attention.kv_heads},
