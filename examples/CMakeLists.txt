@@ -12,15 +12,22 @@ endif()
 canon_header_only_program(demo demo.cpp)
 
 canon_program(custom_mixer custom_mixer.cpp)
-foreach(example own_memory sweep tutorial)
+foreach(example kernel_in_block own_memory sweep tutorial)
   canon_program(${example} ${example}.cpp)
   target_compile_options(${example} PRIVATE -O0)
 endforeach()
-canon_program(finetune_canon finetune_canon.cpp)
-target_link_libraries(finetune_canon PRIVATE light_program)
+foreach(example dilated_canon finetune_canon)
+  canon_program(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE light_program)
+endforeach()
 
 canon_add_playground(own_playground own_playground/own_playground.cpp)
 target_compile_options(own_playground PRIVATE ${CANON_FLAGS} -O0)
+
+if(TARGET canon_playground_cuda)
+  canon_add_playground(own_playground_cuda CUDA own_playground/own_playground.cpp)
+  target_compile_options(own_playground_cuda PRIVATE ${CANON_FLAGS} -O0)
+endif()
 
 # As a program without exceptions would build it. It runs one operation, so only that kernel is compiled.
 canon_header_only_program(decoding_loop decoding_loop.cpp)

@@ -2,23 +2,12 @@
 #include <canon/testing/benchmark.hpp>
 #include <canon/testing/cases.hpp>
 
+#include "row_by_row.hpp"
+
 using namespace canon;
 using namespace canon::testing;
 
 namespace {
-
-/// One sequence. `history` holds the inputs that came before x, and is left with the last of x.
-void row_by_row(View<const float> x, View<const float> taps, View<float> history, View<float> y) {
-  const auto input = [&](Index t) { return t < 0 ? history.row(history.rows + t) : x.row(t); };
-  for (Index t = 0; t < x.rows; ++t) {
-    std::copy_n(x.row(t), x.cols, y.row(t));
-    for (Index lag = 0; lag < taps.rows; ++lag) {
-      const float* earlier = input(t - lag);
-      for (Index c = 0; c < x.cols; ++c) y(t, c) += taps(taps.rows - 1 - lag, c) * earlier[c];
-    }
-  }
-  for (Index r = 0; r < history.rows; ++r) std::copy_n(input(x.rows - history.rows + r), x.cols, history.row(r));
-}
 
 /// The call in double is the reference, which here is the library's plain one. The call in float is checked against
 /// it and then timed. A `backward` in float would be checked against finite differences of the reference.

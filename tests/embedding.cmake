@@ -13,8 +13,11 @@ function(example_test name output)
   set_tests_properties("example: ${name}" PROPERTIES PASS_REGULAR_EXPRESSION "${output}")
 endfunction()
 
+add_dependencies(unit_tests dilated_canon)
 example_test(decoding_loop "refused: CanonSites: slot 7 is not one of the 2 slots\ndecoding matches one pass")
 example_test(own_memory "the restored slot repeats the draft")
+example_test(kernel_in_block
+             "^8 by 64\n8 by 192\n8 by 64\n8 by [0-9]+\n1 by 64\n1 by 192\n1 by 64\n1 by [0-9]+\nthe outputs match")
 # Without positions or Canon, one layer of attention cannot tell which token came last.
 example_test(sweep "NoPE +1[.][0-9]+ +0[.][0-4][0-9]+\nRoPE.*\nGLA")
 
@@ -31,3 +34,8 @@ canon_header_only_program(fast_math hazards/fast_math.cpp)
 target_compile_options(fast_math PRIVATE -ffast-math)
 target_link_options(fast_math PRIVATE -ffast-math)
 add_test(NAME "a program built with -ffast-math" COMMAND fast_math)
+
+canon_program(no_exceptions hazards/no_exceptions.cpp)
+target_compile_options(no_exceptions PRIVATE -O0 -fno-exceptions)
+add_test(NAME "without exceptions, a model's error goes to on_error" COMMAND no_exceptions)
+add_test(NAME "without exceptions, a session's error goes to on_error" COMMAND no_exceptions session)
