@@ -1,4 +1,4 @@
-"""What one more block type costs to compile, in a file that already uses its mixers."""
+"""What the README's program costs to compile, and what one more block type adds to a file that uses its mixers."""
 
 import itertools
 import json
@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
+COMPILED = "-DCANON_COMPILED_KERNELS"
 MIXERS = ("Attention<Rope>", "Attention<Nope>", "Gla", "GatedDeltaNet", "Mamba2")
 SITES = ("None", "AC", "ACD", "BD", "A", "ABC")
 PROGRAM = """
@@ -29,18 +30,22 @@ void all(const Batch& batch) {
 
 
 def compiler() -> list[str]:
-    """The command that builds the README's example, up to its file names."""
+    """The command that builds the README's example, up to its file names, as if from the headers alone."""
     entries = json.loads((ROOT / "build/release/compile_commands.json").read_text())
     words = shlex.split(next(entry["command"] for entry in entries if entry["file"].endswith("embed.cpp")))
-    return words[: words.index("-o")]
+    return [word for word in words[: words.index("-o")] if word != COMPILED]
 
 
-def seconds(blocks: list[str], flags: list[str]) -> float:
+def program(blocks: list[str]) -> str:
+    return PROGRAM % "".join(f"  train_and_decode<{block}>(batch);\n" for block in blocks)
+
+
+def seconds(code: str, flags: list[str]) -> float:
     """The least processor time of three tries."""
     times = []
     with tempfile.TemporaryDirectory() as work:
         source = Path(work) / "variants.cpp"
-        source.write_text(PROGRAM % "".join(f"  train_and_decode<{block}>(batch);\n" for block in blocks))
+        source.write_text(code)
         for _ in range(3):
             before = resource.getrusage(resource.RUSAGE_CHILDREN)
             subprocess.run([*compiler(), *flags, "-c", source, "-o", source.with_suffix(".o")], check=True)
@@ -52,10 +57,11 @@ def seconds(blocks: list[str], flags: list[str]) -> float:
 def main() -> None:
     first = [f"Block<{mixer}, Canon<At::ABCD>>" for mixer in MIXERS]
     further = [f"Block<{mixer}, Canon<At::{sites}>>" for mixer, sites in itertools.product(MIXERS, SITES)]
-    compiled = ["-DCANON_COMPILED_KERNELS"]
-    print(f"one variant, from the headers alone: {seconds(first[:1], []):.1f} s", flush=True)
-    print(f"one variant, with canon::compiled: {seconds(first[:1], compiled):.1f} s", flush=True)
-    few, many = seconds(first, compiled), seconds(first + further, compiled)
+    readme = (ROOT / "examples/embed.cpp").read_text()
+    for name, code in (("the README's program", readme), ("one variant", program(first[:1]))):
+        print(f"{name}, from the headers alone: {seconds(code, []):.1f} s", flush=True)
+        print(f"{name}, with canon::compiled: {seconds(code, [COMPILED]):.1f} s", flush=True)
+    few, many = seconds(program(first), [COMPILED]), seconds(program(first + further), [COMPILED])
     print(f"{len(first)} variants: {few:.1f} s; {len(first + further)} variants: {many:.1f} s")
     print(f"each further variant: {(many - few) / len(further):.2f} s")
 

@@ -88,6 +88,11 @@ if(CANON_USES_NVCC)
   include(cuda/link_order.cmake)
   add_test(NAME "gpu: the example" COMMAND embed_cuda)
   set_tests_properties("gpu: the example" PROPERTIES LABELS gpu SKIP_REGULAR_EXPRESSION "SKIPPED: ")
+  add_test(NAME "a playground built with CUDA takes --device cuda"
+           COMMAND own_playground_cuda train gated-conv --task copy-small --steps 2 --device cuda
+                   --output ${CMAKE_CURRENT_BINARY_DIR}/own_playground_cuda)
+  set_tests_properties("a playground built with CUDA takes --device cuda" PROPERTIES
+                       PASS_REGULAR_EXPRESSION "accuracy|there is no (NVIDIA driver|CUDA card)")
   include(cuda/architectures.cmake)
   add_test(NAME "nvcc's code has 16-byte accesses and no Eigen"
            COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DKEPT=${CANON_NVCC_FILES}

@@ -72,6 +72,18 @@ TEST_CASE("a bad composition is one short compile error") {
   check_misuse("using M = LanguageModel<Gla>;", "made of blocks");
 }
 
+TEST_CASE("a bad extension is one short compile error") {
+  check_misuse("struct C { using Slot = CanonSlot; struct Options {}; }; using B = Block<C>;", "needs `At sites`");
+  check_misuse("void f(KernelOverrides<>& k) { k.set<int>([](int, const Cpu&) {}); }", "only the library's operations");
+  check_misuse("void f(KernelOverrides<>& k) { k.set<op::Add<float>>([](const auto&) {}); }", "kernel(op, device)");
+  const std::string with_registry = "#include <canon/model/registry.hpp>\nvoid f(Registry& r) { r.add<";
+  check_misuse(with_registry + "Gla>(); }", "with a dot in its stored name");
+  check_misuse(R"(struct R : Residual { static constexpr PolicyName name{"a.b"}; };)"
+               "\n" +
+                   with_registry + "R>(); }",
+               "a Registry takes token mixers");
+}
+
 TEST_CASE("an argument of the wrong kind is one short compile error") {
   const auto given = [](const std::string& statement) {
     return "void f(const LanguageModel<Block<>>& model, const Parameters<float>& weights, Session<float>& session,\n"

@@ -109,7 +109,7 @@ TEST_CASE_METHOD(Consumer, "the installed package works after a move, also in a 
 // This compiles the kernels and the playground a second time, so it is left to ./run test-installed.
 TEST_CASE_METHOD(Consumer, "a playground built on the installed package trains", "[.][installed-playground]") {
   configure(CANON_SOURCE_DIR "/examples/own_playground",
-            install_canon() + " -DCMAKE_CXX_FLAGS=-O0 " CANON_PLAYGROUND_PACKAGES);
+            install_canon() + " -DCMAKE_CXX_FLAGS=-O0 -DCANON_ISAS=native " CANON_PLAYGROUND_PACKAGES);
   cmake("--build " + quote(build));
   const auto losses_from = [&](const fs::path& program, const std::string& run) {
     succeed(quote(program) + R"( train conv-then-nope --task copy-small --settings '{"N": 4}' --context 10)" +

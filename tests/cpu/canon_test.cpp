@@ -2,7 +2,7 @@
 
 #include <canon/testing/cases.hpp>
 
-#include "support/test.hpp"
+#include "support/isas.hpp"
 
 using namespace canon;
 using namespace canon::testing;
@@ -117,17 +117,23 @@ TEST_CASE("Canon matches its definition for every option") {
         const CanonCase spec{
             rows, cols, taps, (options & 1) != 0, (options & 2) != 0, (options & 4) != 0, {0, 1, 1, 3, 12, rows}};
         CAPTURE(taps, options, rows);
-        CHECK_NOTHROW(Kernel<double, CanonCase>(spec, {}, cols % 2 * 4).check());
-        CHECK_NOTHROW(Kernel<float, CanonCase>(spec, {}, cols % 2 * 4).check());
+        for_each_isa([&, gap = cols % 2 * 4](Isa isa) {
+          CHECK_NOTHROW(Kernel<double, CanonCase>(spec, Cpu({.isa = isa}), gap).check());
+          CHECK_NOTHROW(Kernel<float, CanonCase>(spec, Cpu({.isa = isa}), gap).check());
+        });
       }
     }
   }
 }
 
 TEST_CASE("Canon is right when it streams past the caches") {
-  // The gap keeps rows a whole number of cache lines apart, and starts them inside one.
-  CHECK_NOTHROW(Kernel<float, CanonCase>({.rows = 1019, .cols = 4141, .offsets = {0, 500, 1019}}, {}, 3).check(true));
-  CHECK_NOTHROW(Kernel<double, CanonCase>({.rows = 1030, .cols = 2048}, Cpu({.threads = 2})).check(true));
+  for_each_isa([](Isa isa) {
+    // The gap keeps rows a whole number of cache lines apart, and starts them inside one.
+    CHECK_NOTHROW(
+        Kernel<float, CanonCase>({.rows = 1019, .cols = 4141, .offsets = {0, 500, 1019}}, Cpu({.isa = isa}), 3)
+            .check(true));
+    CHECK_NOTHROW(Kernel<double, CanonCase>({.rows = 1030, .cols = 2048}, Cpu({.threads = 2, .isa = isa})).check(true));
+  });
 }
 
 TEST_CASE("Canon is right when it streams past the caches, wherever the output lies in a page") {

@@ -1,6 +1,6 @@
 #include <canon/testing/fusion_cases.hpp>
 
-#include "support/test.hpp"
+#include "support/isas.hpp"
 
 using namespace canon;
 using namespace canon::testing;
@@ -9,9 +9,10 @@ namespace {
 
 template <class Case>
 void check(const Case& spec) {
-  static const Cpu threads({.threads = 3});
-  CHECK_NOTHROW(Kernel<double, Case>(spec, {}, 3).check());
-  CHECK_NOTHROW(Kernel<float, Case>(spec, threads).check(true));
+  for_each_isa([&](Isa isa) {
+    CHECK_NOTHROW(Kernel<double, Case>(spec, Cpu({.isa = isa}), 3).check());
+    CHECK_NOTHROW(Kernel<float, Case>(spec, Cpu({.threads = 3, .isa = isa})).check(true));
+  });
 }
 
 /// Runs a forward fusion on slots that have a history, and returns its output above the histories that it leaves.

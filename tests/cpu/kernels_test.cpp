@@ -2,7 +2,7 @@
 #include <canon/testing/cases.hpp>
 #include <canon/testing/internal_cases.hpp>
 
-#include "support/test.hpp"
+#include "support/isas.hpp"
 
 using namespace canon;
 using namespace canon::testing;
@@ -13,9 +13,10 @@ namespace {
 /// In double on strided, misaligned memory, and in float on three threads.
 template <class Case>
 void check(const Case& spec, Index gap = 3) {
-  static const Cpu threads({.threads = 3});
-  CHECK_NOTHROW(Kernel<double, Case>(spec, {}, gap).check());
-  CHECK_NOTHROW(Kernel<float, Case>(spec, threads).check());
+  for_each_isa([&](Isa isa) {
+    CHECK_NOTHROW(Kernel<double, Case>(spec, Cpu({.isa = isa}), gap).check());
+    CHECK_NOTHROW(Kernel<float, Case>(spec, Cpu({.threads = 3, .isa = isa})).check());
+  });
 }
 
 }  // namespace
@@ -47,14 +48,17 @@ TEST_CASE("products read 16-bit weights in pieces") {
   const std::vector<AnyView> whole{View<float>{widened.data(), 45, 37}};
   for (const Index rows : {1, 5, 30}) {
     const auto x = Matrix<float>::uniform(rows, 37, random);
-    const auto there_and_back = [&](std::span<const AnyView> weight) {
+    const auto there_and_back = [&](const Cpu& cpu, std::span<const AnyView> weight) {
       Matrix<float> y(rows, 45);
       Matrix<float> dx(rows, 37);
-      Cpu{}.run(op::LinearForward<float>{x.view(), {weight}, y.view()});
-      Cpu{}.run(op::LinearBackward<float>{x.view(), {weight}, y.view(), dx.view()});
+      cpu.run(op::LinearForward<float>{x.view(), {weight}, y.view()});
+      cpu.run(op::LinearBackward<float>{x.view(), {weight}, y.view(), dx.view()});
       return dx;
     };
-    CHECK(relative_difference(there_and_back(pieces).view(), there_and_back(whole).view()) < 1e-6);
+    for_each_isa([&](Isa isa) {
+      const Cpu cpu({.isa = isa});
+      CHECK(relative_difference(there_and_back(cpu, pieces).view(), there_and_back(cpu, whole).view()) < 1e-6);
+    });
   }
 }
 

@@ -1,6 +1,6 @@
 #include <canon/testing/cases.hpp>
 
-#include "support/test.hpp"
+#include "support/isas.hpp"
 
 using namespace canon;
 using namespace canon::testing;
@@ -31,7 +31,6 @@ Results<T> there_and_back(const Cpu& cpu, const Matrix<T>& x, AnyView weight, co
 }  // namespace
 
 TEST_CASE("bf16 products are the exact products of the rounded factors") {
-  const Cpu mixed({.threads = 2, .bf16_products = true});
   for (const auto& [rows, inputs, outputs] :
        {std::array<Index, 3>{13, 1, 1}, {53, 19, 27}, {14, 541, 6}, {515, 2, 275}}) {
     CAPTURE(rows, inputs, outputs);
@@ -43,10 +42,12 @@ TEST_CASE("bf16 products are the exact products of the rounded factors") {
                                       rounded<double>(dy.view()));
     std::vector<Bf16> stored(weight.view().data, weight.view().data + weight.view().size());
     for (const AnyView& matrix : {AnyView(weight.view()), AnyView(View<Bf16>{stored.data(), outputs, inputs})}) {
-      const auto actual = there_and_back(mixed, x, matrix, dy);
-      CHECK(relative_difference(actual.y.view(), exact.y.view()) < 2e-5);
-      CHECK(relative_difference(actual.dx.view(), exact.dx.view()) < 2e-5);
-      CHECK(relative_difference(actual.dweight.view(), exact.dweight.view()) < 2e-5);
+      for_each_isa([&](Isa isa) {
+        const auto actual = there_and_back(Cpu({.threads = 2, .bf16_products = true, .isa = isa}), x, matrix, dy);
+        CHECK(relative_difference(actual.y.view(), exact.y.view()) < 2e-5);
+        CHECK(relative_difference(actual.dx.view(), exact.dx.view()) < 2e-5);
+        CHECK(relative_difference(actual.dweight.view(), exact.dweight.view()) < 2e-5);
+      });
     }
   }
 }
@@ -59,10 +60,12 @@ TEST_CASE("bf16 products round ties to even, and keep NaN") {
   std::vector<float> one{1};
   std::vector<float> y(x.size());
   const AnyView weight = column(one);
-  Cpu({.bf16_products = true}).run(op::LinearForward<float>{column(x), {{&weight, 1}}, column(y)});
-  CHECK(y[0] == 1);
-  CHECK(y[1] == 1 + 0x1p-6F);
-  CHECK(std::isnan(y[2]));
+  for_each_isa([&](Isa isa) {
+    Cpu({.bf16_products = true, .isa = isa}).run(op::LinearForward<float>{column(x), {{&weight, 1}}, column(y)});
+    CHECK(y[0] == 1);
+    CHECK(y[1] == 1 + 0x1p-6F);
+    CHECK(std::isnan(y[2]));
+  });
 }
 
 TEST_CASE("the sigmoid keeps its relative accuracy over the whole range of exp") {
@@ -71,10 +74,13 @@ TEST_CASE("the sigmoid keeps its relative accuracy over the whole range of exp")
   for (int i = -87'000; i <= 87'000; i += 7) x.push_back(static_cast<float>(i) / 1000);
   std::vector<float> y(x.size());
   const Index count = std::ssize(x);
-  Cpu{}.run(op::ActivationForward<float>{{x.data(), 1, count}, {}, {y.data(), 1, count}, Activation::Sigmoid});
-  CHECK(std::vector(y.begin(), y.begin() + 4) == std::vector<float>{0, 0, 1, 1});
-  CHECK(std::isnan(y[4]));
-  double worst = 0;
-  for (Index i = 5; i < count; ++i) worst = std::max(worst, std::abs(y[i] / detail::plain::sigmoid(x[i]) - 1));
-  CHECK(worst < 4e-7);
+  for_each_isa([&](Isa isa) {
+    Cpu({.isa = isa})
+        .run(op::ActivationForward<float>{{x.data(), 1, count}, {}, {y.data(), 1, count}, Activation::Sigmoid});
+    CHECK(std::vector(y.begin(), y.begin() + 4) == std::vector<float>{0, 0, 1, 1});
+    CHECK(std::isnan(y[4]));
+    double worst = 0;
+    for (Index i = 5; i < count; ++i) worst = std::max(worst, std::abs(y[i] / detail::plain::sigmoid(x[i]) - 1));
+    CHECK(worst < 4e-7);
+  });
 }

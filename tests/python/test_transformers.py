@@ -44,6 +44,17 @@ def test_smollm_continues_and_takes_canon(smollm, program, canon_logits, tmp_pat
     assert torch.nn.functional.cross_entropy(saved[0, :-1], ids[0, 1:]).item() == pytest.approx(losses[-1], abs=1e-4)
 
 
+def test_a_dilated_canon_is_added_trained_and_reopened(smollm, program, tmp_path):
+    directory, model, ids = smollm
+    report = program("dilated_canon", directory, *ids[0].tolist(), "--output", tmp_path / "dilated")
+    print(report)
+
+    first, trained, reopened = (float(loss) for loss in re.findall(r": (\S+)", report))
+    assert first == pytest.approx(model(ids, labels=ids).loss.item(), abs=1e-4)
+    assert trained < first
+    assert reopened == pytest.approx(trained, abs=1e-4)
+
+
 SMALL = {"vocab_size": 30, "hidden_size": 32, "num_hidden_layers": 2, "intermediate_size": 40, "initializer_range": 0.2}
 ATTENTION = {"num_attention_heads": 4, "num_key_value_heads": 2}
 

@@ -15,7 +15,7 @@ namespace canon {
 enum class Isa : std::uint8_t {
   Auto,        ///< The best one that this program can run on this processor.
   Baseline,    ///< What every processor of its kind has. On x86-64 that is SSE2.
-  Avx2,        ///< AVX2 with FMA and F16C.
+  Avx2,        ///< AVX2 with FMA, F16C, BMI and BMI2.
   Avx512,      ///< AVX-512 F, DQ, BW and VL.
   Avx512Bf16,  ///< The same, with a bf16 dot product for CpuOptions::bf16_products.
   Neon,        ///< What every 64-bit Arm processor has.

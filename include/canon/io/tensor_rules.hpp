@@ -13,9 +13,8 @@ namespace canon {
 /// How some tensors of a model appear in a family's files. A tensor with no rule keeps its name, and two rules for one
 /// tensor are an error.
 ///
-/// A pattern matches a whole name. In it, a word in braces, such as `{layer}`, stands for one part between dots, and
-/// one
-/// `*` for any number of parts. Each takes the same text in `file` as it matched in `memory`.
+/// A pattern matches a whole name. In it, a word in braces, such as `{layer}`, stands for one part between dots. One
+/// `*` stands for one or more parts. Each takes the same text in `file` as it matched in `memory`.
 struct TensorRule {
   /// What a rule does.
   enum class Kind : std::uint8_t {
