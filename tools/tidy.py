@@ -12,6 +12,9 @@ CONFIG = Path(__file__).parents[1] / ".clang-tidy"
 # This instantiates for another scalar what cuda_bf16.cu does.
 REPEATS = ("src/kernels/cuda_f16.cu",)
 GCC_FLAGS_ALLOWED = "--extra-arg=-Wno-ignored-optimization-argument"
+GCC_ONLY_FLAG = "-fno-gnu-unique"
+# This file exists to define, just once, the functions that core/prebuilt.hpp marks.
+EXEMPTIONS = {"instances.cpp": "-misc-definitions-in-headers"}
 
 
 def main() -> None:
@@ -26,14 +29,16 @@ def main() -> None:
     files = {entry["file"] for entry in entries if not entry["file"].endswith(REPEATS)}
 
     with tempfile.TemporaryDirectory() as database, ThreadPoolExecutor(arguments.jobs) as pool:
-        (Path(database) / "compile_commands.json").write_text(json.dumps(entries))
+        (Path(database) / "compile_commands.json").write_text(json.dumps(entries).replace(GCC_ONLY_FLAG, ""))
 
         def is_clean(file: str) -> bool:
-            result = subprocess.run(
-                ["clang-tidy-19", "-p", database, "--quiet", f"--config-file={CONFIG}", GCC_FLAGS_ALLOWED, file],
-                capture_output=True,
-                text=True,
-            )
+            options = [
+                "--quiet",
+                f"--config-file={CONFIG}",
+                f"--checks={EXEMPTIONS.get(Path(file).name, '')}",
+                GCC_FLAGS_ALLOWED,
+            ]
+            result = subprocess.run(["clang-tidy-19", "-p", database, *options, file], capture_output=True, text=True)
             if result.returncode != 0:
                 print(result.stdout or result.stderr, flush=True)
             return result.returncode == 0

@@ -13,6 +13,7 @@ using KernelPointer = void (*)(const Cpu&, const Op&, Arena&);
 template <class T>
 struct KernelTable {
   Isa isa = Isa::Auto;
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name.
 #define CANON_MEMBER(Op) KernelPointer<op::Op<T>> Op = nullptr;
   CANON_FOR_EACH_OP(CANON_MEMBER)
   CANON_FOR_EACH_FUSION(CANON_MEMBER)

@@ -1,7 +1,10 @@
 // Instruction sets, kernel overrides, and users' own policies and families.
 #include <canon/io.hpp>
-#include <canon/playground/models.hpp>
 #include <canon/testing/model_checks.hpp>
+
+#ifdef CANON_HAS_CUDA
+#include <canon/cuda.cuh>
+#endif
 
 #include "support/files.hpp"
 #include "support/test.hpp"
@@ -121,6 +124,11 @@ TEST_CASE("api: a kernel of your own") {
   CHECK(sum_on(cpu.with_kernels({})) == 2);
 }
 
+#ifdef CANON_HAS_CUDA
+static_assert(std::same_as<decltype(std::declval<Cuda>().with_kernels(KernelOverrides<Cuda>{}).kernels()),
+                           const KernelOverrides<Cuda>&>);
+#endif
+
 TEST_CASE("api: policies of your own in a spec") {
   const Registry registry = own_policies();
   const AddedSpec spaced = registry.spec<Spaced>({.reach = Reach::Far});
@@ -186,6 +194,8 @@ TEST_CASE("api: the library's policies say what they are called, and list their 
     names += std::string(name.stored) + " ";
   CHECK(names ==
         "attention gla gated_delta_net mamba2 mamba1 rope nope alibi hard_alibi none none engram bigram ple_ngrammer ");
+  CHECK(SwiGlu::name.stored == std::string("mlp"));
+  CHECK(Experts<>::name.stored == std::string("experts"));
   CHECK(Gla::name.type == std::string("canon::Gla"));
 
   const auto keys_of = []<class Options>(Options options, void (*fields)(Options&, Keys&)) {

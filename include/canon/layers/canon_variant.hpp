@@ -66,7 +66,7 @@ struct VariantSites {
   using Layer = VariantSite<P>;
 
   static constexpr At required_sites = At::None;
-  static const Options& settings(const Options& options) { return options; }
+  static Options settings(const Options& options) { return options; }
 };
 
 template <class Sites>
