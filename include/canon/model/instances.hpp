@@ -3,8 +3,8 @@
 #pragma once
 
 #include <canon/cpu/device.hpp>
-#include <canon/model/block.hpp>
 #include <canon/model/generate.hpp>
+#include <canon/model/presets.hpp>
 #include <canon/train/trainer.hpp>
 
 #ifdef CANON_BUILDS_INSTANCES
@@ -43,16 +43,21 @@ CANON_INSTANCE Tensor<float> fused_canon_rotate(CpuContext&, const Conv&, Tensor
 CANON_INSTANCE Tensor<float> fused_canon_gate(CpuContext&, const Conv&, Tensor<float>, Activation);
 CANON_INSTANCE Tensor<float> update_stream(CpuContext&, const Tensor<float>&, Layer<float, Cpu>);
 
-// The two halves of a Transformer block, with Canon at both of their sites or at neither.
-#define CANON_SUBLAYER(Mixer, Site)                                                                               \
-  CANON_INSTANCE Sublayer<Mixer, Site, Site, Residual>::Sublayer(                                                 \
+// The halves of the presets' blocks, with Canon and without. These are then optimised in any build type.
+#define CANON_SUBLAYER(Mixer, Outer, Inner)                                                                       \
+  CANON_INSTANCE Sublayer<Mixer, Outer, Inner, Residual>::Sublayer(                                               \
       const Scope&, const SublayerPlace&, const Mixer::Options&, const CanonSettings&, const Residual::Options&); \
-  CANON_INSTANCE Tensor<float> Sublayer<Mixer, Site, Site, Residual>::run(const void*, CpuContext&,               \
-                                                                          const Tensor<float>&)
-CANON_SUBLAYER(Attention<Rope>, CanonLayer);
-CANON_SUBLAYER(Attention<Rope>, EmptySite);
-CANON_SUBLAYER(SwiGlu, CanonLayer);
-CANON_SUBLAYER(SwiGlu, EmptySite);
+  CANON_INSTANCE Tensor<float> Sublayer<Mixer, Outer, Inner, Residual>::run(const void*, CpuContext&,             \
+                                                                            const Tensor<float>&)
+#define CANON_SUBLAYERS(Mixer, Inner)       \
+  CANON_SUBLAYER(Mixer, CanonLayer, Inner); \
+  CANON_SUBLAYER(Mixer, EmptySite, EmptySite)
+CANON_SUBLAYERS(Attention<Rope>, CanonLayer);
+CANON_SUBLAYERS(SwiGlu, CanonLayer);
+CANON_SUBLAYERS(Gla, EmptySite);
+CANON_SUBLAYERS(GatedDeltaNet, EmptySite);
+CANON_SUBLAYERS(Mamba2, EmptySite);
+#undef CANON_SUBLAYERS
 #undef CANON_SUBLAYER
 
 }  // namespace detail
