@@ -31,7 +31,7 @@ endfunction()
 function(canon_chosen_isas result)
   set(${result} "" PARENT_SCOPE)
   if(NOT CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF" OR NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" OR NOT CMAKE_OBJCOPY
-     OR NOT CMAKE_LINKER OR NOT CMAKE_SIZEOF_VOID_P EQUAL 8)
+     OR NOT CMAKE_SIZEOF_VOID_P EQUAL 8)
     return()
   elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
     set(known baseline avx2 avx512 avx512bf16)
@@ -73,18 +73,18 @@ function(canon_compile_table table scalar)
   set_target_properties(${table} PROPERTIES POSITION_INDEPENDENT_CODE ON INTERPROCEDURAL_OPTIMIZATION OFF UNITY_BUILD OFF)
 endfunction()
 
-# Adds a table to `library` with all its other symbols made local. The linker would otherwise keep one copy of each
-# inline function for the whole program, and that copy might have instructions which the processor lacks. The type of
-# canon::Error stays shared, since libc++ matches an exception by that address.
+# Adds a table to `library` with its section groups dissolved, and all its other symbols made local. The linker would
+# otherwise keep one copy of each inline function for the whole program, and that copy might have instructions which the
+# processor lacks. The type of canon::Error stays shared, since libc++ matches an exception by that address.
 function(canon_seal_table library table)
   set(sealed ${CMAKE_CURRENT_BINARY_DIR}/canon_tables/$<CONFIG>/${table}.o)
   target_compile_options(${table} PRIVATE -fno-lto $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
   add_custom_command(
     OUTPUT ${sealed}
     COMMAND ${CMAKE_COMMAND} -E make_directory ${CMAKE_CURRENT_BINARY_DIR}/canon_tables/$<CONFIG>
-    COMMAND ${CMAKE_LINKER} -r --force-group-allocation $<TARGET_OBJECTS:${table}> -o ${sealed}.open
-    COMMAND ${CMAKE_OBJCOPY} --keep-global-symbol=${table} --keep-global-symbol=_ZTIN5canon5ErrorE
-            --keep-global-symbol=_ZTSN5canon5ErrorE ${sealed}.open ${sealed}
+    COMMAND ${CMAKE_OBJCOPY} --remove-section=.group --keep-global-symbol=${table}
+            --keep-global-symbol=_ZTIN5canon5ErrorE --keep-global-symbol=_ZTSN5canon5ErrorE
+            $<TARGET_OBJECTS:${table}> ${sealed}
     DEPENDS ${table} $<TARGET_OBJECTS:${table}>
     COMMENT "Sealing ${table}"
     VERBATIM)
