@@ -75,16 +75,19 @@ endfunction()
 
 # Adds a table to `library` with its section groups dissolved, and all its other symbols made local. The linker would
 # otherwise keep one copy of each inline function for the whole program, and that copy might have instructions which the
-# processor lacks. The type of canon::Error stays shared, since libc++ matches an exception by that address.
+# processor lacks.
 function(canon_seal_table library table)
   set(sealed ${CMAKE_CURRENT_BINARY_DIR}/canon_tables/$<CONFIG>/${table}.o)
+  set(kept
+      ${table}
+      _ZTIN5canon5ErrorE _ZTSN5canon5ErrorE  # libc++ matches an exception by the address of its type.
+      ___asan_globals_registered)            # With two of these, clang's ASan reports each variable as defined twice.
+  list(TRANSFORM kept PREPEND --keep-global-symbol=)
   target_compile_options(${table} PRIVATE -fno-lto $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
   add_custom_command(
     OUTPUT ${sealed}
     COMMAND ${CMAKE_COMMAND} -E make_directory ${CMAKE_CURRENT_BINARY_DIR}/canon_tables/$<CONFIG>
-    COMMAND ${CMAKE_OBJCOPY} --remove-section=.group --keep-global-symbol=${table}
-            --keep-global-symbol=_ZTIN5canon5ErrorE --keep-global-symbol=_ZTSN5canon5ErrorE
-            $<TARGET_OBJECTS:${table}> ${sealed}
+    COMMAND ${CMAKE_OBJCOPY} --remove-section=.group ${kept} $<TARGET_OBJECTS:${table}> ${sealed}
     DEPENDS ${table} $<TARGET_OBJECTS:${table}>
     COMMENT "Sealing ${table}"
     VERBATIM)

@@ -40,6 +40,12 @@ function(canon_tests label)
     add_dependencies(${label}_tests canon_command)
   endif()
   catch_discover_tests(${label}_tests ${prefix} PROPERTIES LABELS ${label} SKIP_REGULAR_EXPRESSION "SKIPPED: ")
+  # Catch2 2 takes a program that dies as it starts for one with no tests, and so CTest would pass.
+  if(Catch2_VERSION VERSION_LESS 3)
+    add_test(NAME "${label}_tests lists its tests" COMMAND ${label}_tests --list-tests)
+    set_tests_properties("${label}_tests lists its tests" PROPERTIES LABELS ${label}
+                         PASS_REGULAR_EXPRESSION "[1-9][0-9]* test case")
+  endif()
 endfunction()
 
 # Sets `list` to every *_test.cpp in the folders of ARGN, so a new file joins its program by being there.
