@@ -135,6 +135,15 @@ TEST_CASE("the weights come from the file that transformers_weights names") {
   CHECK_ERROR("transformers_weights is \"../tuned.safetensors\"", saved.check_opens_alike());
 }
 
+TEST_CASE("a checkpoint that version 0.1 saved with the transformers_weights of its source opens") {
+  const SavedModel saved({});
+  saved.set_key("transformers_weights", "tuned.safetensors");
+  saved.check_opens_alike();
+
+  fs::remove(saved.directory / "model.safetensors");
+  CHECK_ERROR("tuned.safetensors", saved.check_opens_alike());
+}
+
 TEST_CASE("keys mean what transformers takes them to mean") {
   const Json llama3{{"rope_type", "llama3"}, {"factor", 8}, {"low_freq_factor", 1}, {"high_freq_factor", 4}};
   Json keys{{"rope_scaling", llama3}, {"max_position_embeddings", 100}};

@@ -53,7 +53,9 @@ inline std::string weights_source(const fs::path& directory, const Json& config)
     std::string name = fields.text(key, "");
     fields.expect(is_plain_name(name, ".safetensors") || is_plain_name(name, ".safetensors.index.json"), key,
                   "the name of a .safetensors or .safetensors.index.json file in the same directory");
-    return name;
+    // Version 0.1 copied the key into the configs that it saved, but wrote the weights under the usual names.
+    const bool has_usual_files = is_present(directory / weights_file) || is_present(directory / index_file);
+    if (is_present(directory / name) || !has_usual_files) return name;
   }
   for (const char* name : {weights_file, index_file}) {
     if (is_present(directory / name)) return name;
