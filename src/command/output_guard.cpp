@@ -36,8 +36,7 @@ Json config_in(const fs::path& directory) {
 
 /// A folder with some other program's config.json is none, nor is one with only an output named model.safetensors.
 bool is_checkpoint(const fs::path& directory) {
-  const bool has_weights = is_present(directory / weights_file) || is_present(directory / index_file);
-  return is_model_of_run(directory) || (has_weights && is_present(directory / "config.json")) ||
+  return is_model_of_run(directory) || (has_usual_weights(directory) && is_present(directory / "config.json")) ||
          config_in(directory).contains("transformers_weights");
 }
 

@@ -116,7 +116,7 @@ class Runner {
   /// A finished run's weights are in its resume file too. Weights that are in model/ stay, whoever wrote them.
   void replace_missing_model(const ResumeFile& file) {
     const fs::path folder = directory_ / model_folder_name;
-    if (is_present(folder / weights_file) || is_present(folder / index_file)) return;
+    if (has_usual_weights(folder)) return;
     if (History::parse(state_.metrics, directory_.string()).status != History::Status::Finished) return;
     make_learner(false);
     restore_weights(*learner_, file);

@@ -10,6 +10,11 @@ namespace canon::detail {
 inline constexpr const char* weights_file = "model.safetensors";
 inline constexpr const char* index_file = "model.safetensors.index.json";
 
+/// True if the directory has weights, or an index of them, under the usual name.
+inline bool has_usual_weights(const fs::path& directory) {
+  return is_present(directory / weights_file) || is_present(directory / index_file);
+}
+
 /// True for the name of a file that has this ending and lies in the model's directory itself.
 inline bool is_plain_name(const std::string& name, std::string_view ending) {
   const auto is_plain = [](unsigned char letter) { return letter >= ' ' && letter != '/' && letter != '\\'; };
@@ -54,8 +59,7 @@ inline std::string weights_source(const fs::path& directory, const Json& config)
     fields.expect(is_plain_name(name, ".safetensors") || is_plain_name(name, ".safetensors.index.json"), key,
                   "the name of a .safetensors or .safetensors.index.json file in the same directory");
     // Version 0.1 copied the key into the configs that it saved, but wrote the weights under the usual names.
-    const bool has_usual_files = is_present(directory / weights_file) || is_present(directory / index_file);
-    if (is_present(directory / name) || !has_usual_files) return name;
+    if (is_present(directory / name) || !has_usual_weights(directory)) return name;
   }
   for (const char* name : {weights_file, index_file}) {
     if (is_present(directory / name)) return name;
