@@ -1,4 +1,4 @@
-canon_program(bench main.cpp eigen.cpp kernels.cpp models.cpp)
+canon_program(bench main.cpp eigen.cpp kernels.cpp models.cpp formats.cpp)
 target_link_libraries(bench PRIVATE canon::benchmark)
 target_compile_options(bench PRIVATE ${CANON_NATIVE_FLAGS})  # For the peers, such as Eigen's product.
 target_compile_options(canon_benchmark PRIVATE ${CANON_FLAGS})

@@ -84,6 +84,12 @@ struct Inference : Subject {
   }
 };
 
+/// Calling it reads a prompt.
+struct Prompt : Inference {
+  using Inference::Inference;
+  void operator()() { prefill(); }
+};
+
 void add_model(const Variant& variant, const Size& size) {
   const std::string label = variant.name + "/" + size.name;
   add_benchmark("train/" + label, 7, [=](benchmark::State& state) {
@@ -179,6 +185,7 @@ void add_ratios() {
   add_ratio<Inference>("ratio/canon/decode", 101, plain, canon);
   add_ratio<Training>("ratio/two_threads", 5, canon, {canon.variant, medium, {.threads = 2}});
   add_ratio<Training>("ratio/bf16", 5, canon, {canon.variant, medium, {.bf16_products = true}});
+  add_ratio<Prompt>("ratio/bf16_prompt", 9, canon, {canon.variant, medium, {.bf16_products = true}});
   add_trained_over_fresh();
   add_rivals(canon);
 

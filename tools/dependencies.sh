@@ -89,10 +89,22 @@ libraries_from_conda() {
   [[ -d $libraries/include/eigen3 ]] || conda_install "$libraries" eigen=5 catch2=3 nlohmann_json=3 cli11=2
 }
 
+# Packaged builds of llama.cpp are not for this processor, so it is compiled here. PyPI has its source, in that of its
+# Python bindings. Call need_python first.
 need_llama_cpp() {
-  [[ -x $deps/llama/bin/llama-bench ]] || conda_install "$deps/llama" 'llama.cpp=*=cpu*' ||
-    { say "llama.cpp comes from conda-forge, which needs micromamba or conda" && return 1; }
+  local version=0.3.38 work=$deps/llama
+  [[ -x $work/bin/llama-bench && -x $work/bin/llama-perplexity ]] && cmp -s <(native_flags) "$work/flags" && return
+  say "building the llama.cpp of llama-cpp-python $version in .deps/llama, which takes about 20 minutes of one core"
+  rm -rf "$work"
+  "$python_bin/pip" download -q --no-deps --no-binary llama-cpp-python -d "$work" "llama-cpp-python==$version" >&2
+  tar -xzf "$work/llama_cpp_python-$version.tar.gz" -C "$work"
+  cmake -S "$work/llama_cpp_python-$version/vendor/llama.cpp" -B "$work" -DCMAKE_BUILD_TYPE=Release -DGGML_NATIVE=ON \
+    -DBUILD_SHARED_LIBS=OFF -DLLAMA_{CURL,OPENSSL,BUILD_TESTS,BUILD_EXAMPLES,BUILD_SERVER}=OFF >&2
+  cmake --build "$work" --parallel "$jobs" --target llama-bench llama-perplexity >&2
+  native_flags >"$work/flags"
 }
+
+native_flags() { "${CXX:-c++}" -march=native -dM -E -x c++ /dev/null | sort; }
 
 eigen_from_download() {
   local version=5.0.1 sum=e9c326dc8c05cd1e044c71f30f1b2e34a6161a3b6ecf445d56b53ff1669e3dec

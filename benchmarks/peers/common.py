@@ -21,18 +21,18 @@ class Row:
 
     work: str
     values: Sequence[float]
-    target: float
-    at_least: bool
-    detail: str
+    detail: str = ""
     unit: str = "×"
 
     def __str__(self) -> str:
         digits = 1 if self.unit == "%" else 2
         median = statistics.median(self.values)
         spread = f" ({min(self.values):.{digits}f} to {max(self.values):.{digits}f})" if len(self.values) > 1 else ""
-        holds = median >= self.target if self.at_least else median <= self.target
-        target = f"{'≥' if self.at_least else '≤'} {self.target:g}{self.unit}{'' if holds else ', missed'}"
-        return f"| {self.work} | {median:.{digits}f}{self.unit}{spread} | {target} | {self.detail} |"
+        return f"| {self.work} | {median:.{digits}f}{self.unit}{spread} | {self.detail} |"
+
+
+def thread_count(threads: int) -> str:
+    return f"{threads} thread{'s' * (threads > 1)}"
 
 
 def say(text: str) -> None:
@@ -44,6 +44,16 @@ def output_of(*command: object) -> str:
     if result.returncode != 0:
         raise SystemExit(f"{command[0]} failed:\n{result.stderr[-2000:]}")
     return result.stdout
+
+
+def bench(pattern: str, rounds: int) -> dict[str, list[dict[str, float]]]:
+    """The counters of each matching benchmark, for each round."""
+    flags = [f"--benchmark_filter={pattern}", f"--benchmark_repetitions={rounds}", "--benchmark_format=json"]
+    runs: dict[str, list[dict[str, float]]] = {}
+    for run in json.loads(output_of(PROGRAMS / "bench", *flags))["benchmarks"]:
+        if run["run_type"] == "iteration":
+            runs.setdefault(run["name"].split("/iterations")[0], []).append(run)
+    return runs
 
 
 def canon_time(model: Path, *flags: object) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""A training step beside PyTorch's, on one thread, from the same weights."""
+"""A training step beside PyTorch's, from the same weights."""
 
 import itertools
 import statistics
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import torch
-from common import Row, canon_logits, canon_time, in_turn, say
+from common import Row, canon_logits, canon_time, in_turn, say, thread_count
 from torch import Tensor
 from torch_model import VOCAB, Size, as_stored, fresh_weights, loss_of, rope_table, save
 
@@ -69,38 +69,39 @@ class Step:
         return 3 * sum(tensor.nbytes for tensor in self.weights.values()), max(itertools.accumulate(changes))
 
 
-def compare(size: Size, dtype: str, target: float, rounds: int, peak: float, directory: Path) -> Iterator[Row]:
-    say(f"PyTorch {torch.__version__}: the {size.name} model in {dtype}")
-    torch.set_num_threads(1)
+def compare(size: Size, dtype: str, threads: int, rounds: int, peak: float, directory: Path) -> Iterator[Row]:
+    say(f"PyTorch {torch.__version__}: the {size.name} model in {dtype}, {thread_count(threads)}")
+    torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
+    torch.compiler.reset()  # Compiled code is for one number of threads.
     # Without bf16 instructions a step takes PyTorch most of a minute, in either mode.
     emulated = dtype == "bf16" and not torch.ops.mkldnn._is_mkldnn_bf16_supported()
     modes = [Step(size, dtype, compiled) for compiled in ([False] if emulated else [True, False])]
-    model = directory / f"{size.name}-{dtype}"
+    model = directory / f"{size.name}-{dtype}-{threads}"
     save(model, size, modes[0].weights)
     for mode in modes:
         mode.check(model)
     best, rounds = (modes[0], 1) if emulated else (min(modes, key=Step.milliseconds), rounds)
 
-    flags = ["--batch", size.batch, "--tokens", size.tokens, "--dtype", dtype, "--only", "train"]
+    flags = ["--batch", size.batch, "--tokens", size.tokens, "--dtype", dtype, "--threads", threads, "--only", "train"]
     ratios, ours, theirs = in_turn(rounds, lambda: canon_time(model, *flags)["train_ms"], best.milliseconds)
     figures = canon_time(model, *flags, "--seconds", 0)
-    share = f"{1e5 * figures['train_flops'] / ours / peak:.0f}% of the fp32 FMA peak"
+    share = f"{1e5 * figures['train_flops'] / ours / peak / threads:.0f}% of the fp32 FMA peak"
     detail = f"{ours:,.0f} ms, {share}; PyTorch {best.name} {theirs:,.0f} ms"
     detail += ", with no bf16 instructions" * emulated
-    yield Row(f"training step, {size.name}, {dtype}: speed over PyTorch", ratios, target, True, detail)
-    if dtype == "f32":
+    yield Row(f"training step, {size.name}, {dtype}, {thread_count(threads)}: speed over PyTorch", ratios, detail)
+    if dtype == "f32" and threads == 1:
         lasting, added = min((mode.tensor_bytes() for mode in modes), key=sum)
         total = figures["train_bytes"]
         detail = f"{total / 2**20:.0f} MiB; PyTorch {(lasting + added) / 2**20:.0f}; weights and moments are "
         detail += f"{lasting / 2**20:.0f} of each"
-        yield Row("peak memory of that step over PyTorch's", [total / (lasting + added)], 0.6, False, detail)
+        yield Row("peak memory of that step over PyTorch's", [total / (lasting + added)], detail)
         lean = canon_time(model, *flags, "--recompute")
         detail = f"{lean['train_bytes'] / 2**20:.0f} MiB, {lean['train_ms']:,.0f} ms"
-        yield Row("the same with `recompute`", [lean["train_bytes"] / (lasting + added)], 0.6, False, detail)
+        yield Row("the same with `recompute`", [lean["train_bytes"] / (lasting + added)], detail)
 
 
 def rows(rounds: int, peak: float, directory: Path) -> Iterator[Row]:
-    yield from compare(SMALL, "f32", 2.5, rounds, peak, directory)
-    yield from compare(MEDIUM, "f32", 2, rounds, peak, directory)
-    yield from compare(MEDIUM, "bf16", 1.5, rounds, peak, directory)
+    for size, dtype in ((SMALL, "f32"), (MEDIUM, "f32"), (MEDIUM, "bf16")):
+        for threads in (1, 2):
+            yield from compare(size, dtype, threads, rounds, peak, directory)

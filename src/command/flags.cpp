@@ -120,6 +120,7 @@ CLI::App* add_generate(CLI::App& app, GenerateArguments& arguments) {
                   R"(Ids that end the output, as in "2 7", beside the checkpoint's eos_token_id. -1 ignores those)")
       ->allow_extra_args(false)
       ->type_name("IDS");
+  add_weights(command, arguments.weights);
   add_seed(command, arguments.seed);
   add_machine(command, arguments.machine);
   return &command;
@@ -217,6 +218,19 @@ void add_isa(CLI::App& command, Isa& isa) {
   const std::vector<std::string> names(isa_names.begin(), isa_names.end());
   command.add_option_function<std::string>("--isa", choose, "The CPU's instruction set (auto, the best that it has)")
       ->transform(CLI::IsMember(names, CLI::ignore_case, CLI::ignore_underscore, plain));
+}
+
+void add_weights(CLI::App& command, std::optional<DType>& type) {
+  std::vector<std::string> names;
+  for (const WeightFormat& format : weight_formats) {
+    if (&format != &format_of(DType::F64)) names.emplace_back(format.name);
+  }
+  const auto choose = [&type](const std::string& name) { type = find_format(&WeightFormat::name, name); };
+  const auto without_suffix = [](const std::string& name) {  // GGUF's names are Q8_0 and Q4_0.
+    return name.ends_with("_0") ? name.substr(0, name.size() - 2) : name;
+  };
+  command.add_option_function<std::string>("--weights", choose, "Hold the matrices in this format, on the CPU")
+      ->transform(CLI::IsMember(names, CLI::ignore_case, without_suffix));
 }
 
 int run(CLI::App& app, int argc, char** argv, const Program& program) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <CLI/CLI.hpp>
+#include <canon/core/formats.hpp>
 #include <canon/core/layout.hpp>
 
 #include "subcommands.hpp"
@@ -14,6 +15,9 @@ CLI::Option* add_size(CLI::App& command, const char* flag, auto& size, const cha
 
 /// Adds --isa, which refuses a set that cannot run here.
 void add_isa(CLI::App& command, Isa& isa);
+
+/// Adds --weights, the format that matrices are held in.
+void add_weights(CLI::App& command, std::optional<DType>& type);
 
 /// Adds the playground's subcommands to those that `app` has, and runs the one that is asked for. After one line on
 /// standard error, the status is 1 for bad input, 2 for bad flags, and 128 more than a signal that stopped training.

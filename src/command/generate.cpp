@@ -40,6 +40,7 @@ std::set<Index> stop_tokens(const GenerateArguments& arguments, Index vocab) {
 }  // namespace
 
 int generate(const GenerateArguments& arguments, const Program& program) {
+  check_weights_flag(arguments.weights, arguments.machine.device);
   const playground::Machine machine = machine_for(arguments.machine, program);
   std::vector<Token> prompt = parse_ids(arguments.tokens.value_or(""), "--tokens");
   for (const char byte : arguments.prompt.value_or("")) prompt.push_back(static_cast<unsigned char>(byte));
@@ -48,6 +49,7 @@ int generate(const GenerateArguments& arguments, const Program& program) {
       playground::open_learner(arguments.directory, machine, std::ssize(prompt) + arguments.count);
   require(!arguments.prompt || learner->vocab() == 256, "--prompt is for models of bytes, but ", arguments.directory,
           " has a vocabulary of ", learner->vocab(), "; give --tokens");
+  if (arguments.weights) learner->hold_matrices_as(*arguments.weights);
   const std::set<Index> stops = stop_tokens(arguments, learner->vocab());
   Random random(static_cast<std::uint64_t>(arguments.seed));
   Token token = 0;

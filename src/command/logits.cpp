@@ -20,7 +20,7 @@ std::vector<std::int64_t> read_beside(const Safetensors& file, const char* name)
           shape_text(shape));
   if (tensor.dtype == "BOOL" || tensor.dtype == "U8" || tensor.dtype == "I8")
     return {tensor.bytes.begin(), tensor.bytes.end()};
-  if (std::ranges::count(float_dtypes, tensor.dtype) == 0) return tensor.integers();
+  if (!find_format(&WeightFormat::file_name, tensor.dtype)) return tensor.integers();
   std::vector<std::int64_t> values;
   for (const double value : tensor.floats<double>()) {
     require(value == std::floor(value) && std::abs(value) <= max_dimension, tensor.label, " holds ", value,
@@ -123,6 +123,7 @@ RemovedOnSignal::~RemovedOnSignal() { unfinished_file = nullptr; }
 
 void logits(const LogitsArguments& arguments) {
   check_output(arguments);
+  check_weights_flag(arguments.weights, arguments.device);
   if (arguments.device == "cuda") return logits_on_cuda(arguments);
   require(arguments.dtype != "f16", "--dtype f16 needs --device cuda");
   const Cpu cpu({.threads = arguments.threads, .bf16_products = arguments.dtype == "bf16", .isa = arguments.isa});

@@ -85,7 +85,8 @@ void write_logits(const LogitsArguments& arguments, const Device& device) {
     if (auto* experts = std::get_if<ExpertsSpec>(&block.mlp)) experts->options.capacity = 0;
   }
   const DynamicModel model(spec);
-  const auto weights = checkpoint.load<T>(device, model, {.map = std::same_as<Device, Cpu>});
+  const auto weights =
+      checkpoint.load<T>(device, model, {.map = std::same_as<Device, Cpu>, .matrices = arguments.weights});
   StagedFile file(arguments.output);
   const RemovedOnSignal cleanup(file.temporary_path());
 
@@ -100,7 +101,7 @@ void write_logits(const LogitsArguments& arguments, const Device& device) {
 
   // The logits come first in the file, and are written last. Those of padding are never written, and so are zeros.
   outputs.insert(outputs.begin(), OutputTensor{.name = "logits",
-                                               .dtype = std::string(float_dtypes[static_cast<std::size_t>(written)]),
+                                               .dtype = std::string(format_of(written).file_name),
                                                .shape = {std::ssize(input.rows), input.length, model.vocab()},
                                                .bytes = nullptr});
   const std::string header = safetensors_header(outputs);

@@ -26,6 +26,7 @@ void add_logits(CLI::App& app, LogitsArguments& arguments) {
   command.add_flag("--gradients", arguments.gradients, "Also write loss and grad.<name>");
   command.add_option("--dtype", arguments.dtype, "What to compute in (f32). f64 is for the CPU, and f16 for CUDA")
       ->check(CLI::IsMember({"f32", "f64", "bf16", "f16"}));
+  add_weights(command, arguments.weights);
   command.add_option("--device", arguments.device, "Where to compute (cpu)")->check(CLI::IsMember({"cpu", "cuda"}));
   add_size(command, "--threads", arguments.threads, "Threads (1)");
   add_isa(command, arguments.isa);
@@ -52,6 +53,7 @@ void add_time(CLI::App& app, TimeArguments& arguments) {
   add_isa(command, arguments.isa);
   command.add_option("--dtype", arguments.dtype, "f32, or 16-bit weights; bf16 also trains in mixed precision (f32)")
       ->check(CLI::IsMember({"f32", "bf16", "f16"}));
+  add_weights(command, arguments.weights);
   command.add_option("--device", arguments.device, "Where to compute (cpu)")->check(CLI::IsMember({"cpu", "cuda"}));
   command.add_option("--only", arguments.only, "What to time, with commas (all three)")
       ->delimiter(',')

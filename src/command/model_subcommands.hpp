@@ -21,6 +21,7 @@ struct LogitsArguments {
   Index chunk = 0;
   bool gradients = false;
   std::string dtype = "f32";
+  std::optional<DType> weights;
   std::string device = "cpu";
   Index threads = 1;
   Isa isa = Isa::Auto;
@@ -43,6 +44,7 @@ struct TimeArguments {
   double seconds = 2;
   std::vector<std::string> only;
   std::string dtype = "f32";
+  std::optional<DType> weights;
   std::string device = "cpu";
   bool recompute = false;
   bool json = false;

@@ -59,8 +59,13 @@ struct GenerateArguments {
   double temperature = 0;
   Index seed = 0;
   std::vector<std::string> stop;  ///< Each is a list of ids, or -1.
+  std::optional<DType> weights;
   MachineArguments machine;
 };
+
+inline void check_weights_flag(std::optional<DType> weights, const std::string& device) {
+  require(!weights || device == "cpu", "--weights is for the CPU; on CUDA, --dtype sets the type of the weights");
+}
 
 struct InspectArguments {
   std::string directory, output, settings = "{}";

@@ -6,6 +6,7 @@
 namespace canon::detail::command {
 
 void time(const TimeArguments& arguments) {
+  check_weights_flag(arguments.weights, arguments.device);
   const bool on_cpu = arguments.device != "cuda";
   const Cpu cpu(
       {.threads = on_cpu ? arguments.threads : 1, .bf16_products = arguments.dtype == "bf16", .isa = arguments.isa});

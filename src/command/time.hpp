@@ -82,12 +82,9 @@ class Timer {
 
   Parameters<T, Device> weights_for_inference() const {
     if constexpr (std::same_as<Device, Cpu>) {
-      if (arguments_.dtype != "f32") {
-        const DType type = arguments_.dtype == "bf16" ? DType::BF16 : DType::F16;
-        Parameters<T> mapped = weights({.map = true});
-        const Param embedding = mapped.layout().find("model.embed_tokens.weight").param;
-        return mapped.slices(embedding)[0].type == type ? std::move(mapped) : with_matrices_as(type, mapped);
-      }
+      const std::optional<DType> type =
+          arguments_.weights ? arguments_.weights : find_format(&WeightFormat::name, arguments_.dtype);
+      if (type && type != DType::F32) return with_matrices_as(*type, weights({.map = true}));
     }
     return weights({});
   }

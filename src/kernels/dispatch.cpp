@@ -1,6 +1,7 @@
 // The CPU back end of canon::compiled. It checks each operation, and calls the table of the device's instruction set.
 // Every processor runs this file, so it is built with no flags of its own.
 #include <array>
+#include <canon/cpu/processor.hpp>
 #include <utility>
 
 #include "processor.hpp"
@@ -13,10 +14,6 @@ extern "C" const KernelTable<float> CANON_FLOAT_TABLES;
 extern "C" const KernelTable<double> CANON_DOUBLE_TABLES;
 
 namespace {
-
-constexpr Isa without_bf16(Isa isa) {
-  return isa == Isa::Avx512Bf16 ? Isa::Avx512 : isa == Isa::NeonBf16 ? Isa::Neon : isa;
-}
 
 /// The tables that this processor can run. It has no destructor, so a static object's destructor may still run kernels.
 class Tables {
@@ -31,13 +28,11 @@ class Tables {
     return std::span(sets_).first(count_);
   }
 
-  /// A kernel from the table of `isa`, or else from that of the same set without bf16.
+  /// A kernel from the table of `isa`, or else from that of its nearest parent.
   template <class T, class Pointer>
   Pointer find(Isa isa, Pointer KernelTable<T>::* member) const {
-    const ByIsa<T>& tables = std::get<ByIsa<T>>(tables_);
-    const KernelTable<T>* table = tables[static_cast<std::size_t>(isa)];
-    if (table == nullptr || table->*member == nullptr) table = tables[static_cast<std::size_t>(without_bf16(isa))];
-    return table->*member;
+    const KernelTable<T>* table = std::get<ByIsa<T>>(tables_)[static_cast<std::size_t>(isa)];
+    return table != nullptr && table->*member != nullptr ? table->*member : find(parent_of(isa), member);
   }
 
  private:
@@ -77,6 +72,12 @@ IsaSupport isa_support() {
   return {.sets = Tables::get().sets(), .remedy = "; the processor lacks it, or CANON_ISAS left it out of the build"};
 }
 template IsaSupport isa_support();
+
+template <class>
+ProductKernels product_kernels(const Cpu& cpu) {
+  return Tables::get().find(cpu.isa(), &KernelTable<float>::products)(bf16_unit_suits(cpu.isa()));
+}
+template ProductKernels product_kernels(const Cpu&);
 
 template <class Op>
 void run_on_cpu(const Cpu& cpu, const Op& op, Arena& scratch) {

@@ -2,7 +2,10 @@
 // table's name in CANON_TABLE, and then hides every symbol but that one.
 #include "table.hpp"
 
+#include <canon/cpu/kernels/product_kernels.hpp>
+#ifndef CANON_TABLE_HAS_ONLY_PRODUCTS
 #include <canon/cpu/kernels/all.hpp>
+#endif
 
 namespace canon::detail {
 namespace {
@@ -34,13 +37,12 @@ using Scalar = CANON_TABLE_SCALAR;
   return 2.0 * chains * rounds * Floats::size;
 }
 
-constexpr KernelTable<Scalar> filled_table() {
-  KernelTable<Scalar> table{.isa = compiled_isa};
-#define CANON_FILL(Op) table.Op = &run_kernel<op::Op<Scalar>>;
-#ifdef CANON_TABLE_HAS_ONLY_PRODUCTS
-  CANON_FILL(LinearForward)
-  CANON_FILL(LinearBackward)
-#else
+template <class T>
+constexpr KernelTable<T> filled_table() {
+  KernelTable<T> table{.isa = compiled_isa};
+  if constexpr (std::same_as<T, float>) table.products = &compiled_products<>;
+#ifndef CANON_TABLE_HAS_ONLY_PRODUCTS
+#define CANON_FILL(Op) table.Op = &run_kernel<op::Op<T>>;
   CANON_FOR_EACH_OP(CANON_FILL)
   CANON_FOR_EACH_FUSION(CANON_FILL)
   table.Advance = &run_kernel<op::Advance>;
@@ -52,6 +54,6 @@ constexpr KernelTable<Scalar> filled_table() {
 }  // namespace
 
 // A constant, so that no instruction of this set runs until the dispatcher has asked the processor.
-extern "C" constinit const KernelTable<Scalar> CANON_TABLE = filled_table();
+extern "C" constinit const KernelTable<Scalar> CANON_TABLE = filled_table<Scalar>();
 
 }  // namespace canon::detail

@@ -1,15 +1,11 @@
 // The kernels of one instruction set and one scalar, as a table of pointers.
 #pragma once
 
-#include <canon/cpu/device.hpp>
+#include <canon/cpu/products.hpp>
 
 namespace canon::detail {
 
-/// Takes an operation that has passed its checks.
-template <class Op>
-using KernelPointer = void (*)(const Cpu&, const Op&, Arena&);
-
-/// A table for a set with a bf16 dot product has only the two products, since no other kernel would differ.
+/// The table of a set that has a parent holds only `products`, since no other kernel would differ.
 template <class T>
 struct KernelTable {
   Isa isa = Isa::Auto;
@@ -19,6 +15,7 @@ struct KernelTable {
   CANON_FOR_EACH_FUSION(CANON_MEMBER)
 #undef CANON_MEMBER
   KernelPointer<op::Advance> Advance = nullptr;
+  ProductKernels (*products)(bool use_unit) = nullptr;  ///< Null for double.
   /// Does nothing but independent multiply-adds, for a few milliseconds. Returns how many FLOPs those were.
   double (*peak_loop)() = nullptr;
 };

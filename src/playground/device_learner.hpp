@@ -1,6 +1,7 @@
 // A Learner on one device, in one scalar type.
 #pragma once
 
+#include <canon/core/narrow.hpp>
 #include <canon/inspect/gradient_norms.hpp>
 #include <canon/model/session.hpp>
 #include <canon/train/head_loss.hpp>
@@ -68,6 +69,11 @@ class DeviceLearner : public Learner {
   }
 
   void set_steps(Index steps) override { trainer().set_steps(steps); }
+
+  void hold_matrices_as([[maybe_unused]] DType type) override {
+    require(std::same_as<Device, Cpu>, "only the CPU can use converted weights");
+    if constexpr (std::same_as<Device, Cpu>) weights_ = with_matrices_as(type, weights_);
+  }
 
   void save(const std::filesystem::path& directory) const override { save_(directory, weights_); }
 

@@ -44,6 +44,8 @@ class Learner : public tasks::Predictor {
   virtual std::vector<StateTensor> state(bool with_optimizer) = 0;
   /// Goes on as if so many steps had been taken.
   virtual void set_steps(Index steps) = 0;
+  /// Converts the weights as with_matrices_as does, which leaves them for prediction alone. Only for the CPU.
+  virtual void hold_matrices_as(DType type) = 0;
   /// Writes a model directory.
   virtual void save(const std::filesystem::path& directory) const = 0;
 

@@ -27,7 +27,7 @@ std::string settings_of(const Run& run, const Machine& machine) {
                 {"training", Json::parse(run.experiment->training_description)},
                 {"rate", run.rate},
                 {"seed", run.seed},
-                {"dtype", detail::float_dtypes[static_cast<std::size_t>(machine.type)]}};
+                {"dtype", detail::format_of(machine.type).file_name}};
   if (run.nudged) settings["nudged"] = true;
   return settings.dump();
 }

@@ -61,8 +61,8 @@ TEST_CASE_METHOD(SavedHybrid, "the flag --isa chooses the kernels, and each set 
     CHECK(Cpu({.isa = isa}).isa() == isa);
     results.insert(checked_logits("", "--isa " + to_string(isa)));
   }
-  // Vectors of another width sum in another order. A set with bf16 has the float kernels of the one before it.
-  const auto has_new_kernels = [](Isa isa) { return isa != Isa::Avx512Bf16 && isa != Isa::NeonBf16; };
+  // Vectors of another width sum in another order. The other sets have the float kernels of one of these.
+  const auto has_new_kernels = [](Isa isa) { return detail::parent_of(isa) == Isa::Auto; };
   CHECK(std::ssize(results) == std::ranges::count_if(isas, has_new_kernels));
 
   const Isa foreign = isas[0] == Isa::Neon ? Isa::Avx2 : Isa::Neon;

@@ -72,6 +72,28 @@ bool has_file_open(pid_t process, const fs::path& folder) {
 
 }  // namespace
 
+TEST_CASE("canon logits holds the matrices in the format that --weights names") {
+  const LogitsRun logits({.vocab = 9, .width = 32, .layers = 2, .block = {{.canon = {}}}});
+  const std::vector<OutputTensor> input{tensor_of("input_ids", {{1, 5, 2, 8, 3, 3}})};
+  const std::vector<Token> tokens{1, 5, 2, 8, 3, 3};
+  for (const auto& [name, type] : {std::pair{"f32", DType::F32},
+                                   {"bf16", DType::BF16},
+                                   {"f16", DType::F16},
+                                   {"q8", DType::Q8},
+                                   {"q4", DType::Q4},
+                                   {"Q4_0", DType::Q4}}) {
+    CAPTURE(name);
+    REQUIRE(logits.run(input, std::string("--weights ") + name).status == 0);
+    std::vector<float> written = logits.output()["logits"].floats<float>();
+    CHECK(difference(View<float>{written.data(), 6, 9},
+                     logits_of(logits.model, with_matrices_as(type, logits.weights), tokens).view()) == 0);
+  }
+  check_refused(logits.run(input, "--weights q5"), "q5");
+  const std::string model = quote(logits.directory / "model");
+  CHECK(run_canon("time " + model + " --weights q4 --tokens 8 --seconds 0").status == 0);
+  CHECK(run_canon("generate " + model + " --weights q8 --tokens '1 2' --count 3").status == 0);
+}
+
 TEST_CASE_METHOD(LogitsRun, "canon logits gives padded rows the logits and loss that they have alone") {
   const OutputTensor ids =
       tensor_of("input_ids", {{0, -1, 3, 1, 4}, {1, 5, 2, 0, 0}, {0, 6, 5, 3, 0}, {0, 0, 0, 0, 0}, {0, 0, 0, 0, 7}});

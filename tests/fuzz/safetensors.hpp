@@ -47,7 +47,7 @@ struct Safetensors : Target {
     for (const auto& [name, tensor] : tensors.all()) {
       const Index count = canon::detail::element_count(tensor.shape);
       if (tensor.dtype == "I64" || tensor.dtype == "I32") ensure(std::ssize(tensor.integers()) == count, tensor.label);
-      if (std::ranges::count(canon::detail::float_dtypes, tensor.dtype) > 0)
+      if (canon::detail::find_format(&canon::detail::WeightFormat::file_name, tensor.dtype))
         ensure(std::ssize(tensor.floats<double>()) == count, tensor.label);
     }
     if (tensors.find("e") == nullptr) return;

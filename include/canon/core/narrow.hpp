@@ -1,4 +1,4 @@
-// Weights whose matrices take 16 bits, which halves what decoding must read.
+// Weights whose matrices take 16, 8 or 4 bits a value, which leaves decoding that much less to read.
 #pragma once
 
 #include <canon/core/convert.hpp>
@@ -9,13 +9,32 @@
 
 namespace canon {
 
+namespace detail {
+
+/// Writes the values of `from` at `memory` in another format, with `stride` values from one row to the next.
+inline AnyView converted(const AnyView& from, DType type, std::byte* memory, Index stride, std::string_view label) {
+  std::vector<double> row(from.cols);
+  for (Index r = 0; r < from.rows; ++r) {
+    format_of(from.type).decode(from.row(r), row);
+    format_of(type).encode(row, memory + r * size_of(type, stride), label);
+  }
+  AnyView result(memory, type, from.rows, from.cols);
+  result.stride = stride;
+  return result;
+}
+
+}  // namespace detail
+
 /// A read-only copy of weights on the CPU, with every matrix rounded to `type`. It does not refer to the original.
-/// A value that is too large for the type is refused.
+/// A value that is too large for the type is refused. For Q8 and Q4, a matrix whose rows are not a multiple of 32 long
+/// is kept as T.
 template <std::floating_point T, std::same_as<Cpu> Device>
 Parameters<T, Device> with_matrices_as(DType type, const Parameters<T, Device>& weights) {
   const detail::FloatMode mode;
-  const auto type_of = [type](const ParamEntry& entry) { return entry.is_matrix() ? type : dtype_of<T>; };
-  const auto bytes_of = [&](const ParamEntry& entry) { return entry.size() * size_of(type_of(entry)); };
+  const auto type_of = [type](const ParamEntry& entry) {
+    return entry.is_matrix() && entry.cols() % detail::format_of(type).block_values == 0 ? type : dtype_of<T>;
+  };
+  const auto bytes_of = [&](const ParamEntry& entry) { return size_of(type_of(entry), entry.size()); };
   Index total = 0;
   for (const ParamEntry& entry : weights.layout().params())
     total += detail::round_up(bytes_of(entry), Arena::alignment);
@@ -25,19 +44,9 @@ Parameters<T, Device> with_matrices_as(DType type, const Parameters<T, Device>& 
   const auto bind = [&](const ParamEntry& entry, const Slice& slice) {
     if (slice.first == 0) whole = memory->take<std::byte>(bytes_of(entry));
     const auto [param, index] = weights.layout().find(slice.name);
-    const AnyView from = weights.slices(param)[index];
-    AnyView result;
-    detail::with_type(type_of(entry), [&]<class To>(To) {
-      const View<To> to = detail::part_of<To>({reinterpret_cast<To*>(whole), entry.rows(), entry.cols()}, entry,
-                                              slice.first, slice.size);
-      detail::with_type(from.type, [&]<class From>(From) {
-        for (Index r = 0; r < to.rows; ++r)
-          std::transform(from.as<From>().row(r), from.as<From>().row(r) + to.cols, to.row(r),
-                         [&](From value) { return detail::convert_in_range<To>(value, slice.name); });
-      });
-      result = to;
-    });
-    return result;
+    const Index values_before = entry.is_matrix() ? slice.first * entry.cols() : slice.first;
+    return detail::converted(weights.slices(param)[index], type_of(entry),
+                             whole + size_of(type_of(entry), values_before), entry.cols(), slice.name);
   };
   return {weights.device(), weights.layout(), {.bind = bind, .owner = memory}};
 }

@@ -65,8 +65,9 @@ struct F16 {
 template <class T>
 using Accum = std::conditional_t<std::same_as<T, double>, double, float>;
 
-/// A scalar type at run time: F32 is float, F64 is double, BF16 is Bf16, and F16 is the struct of that name.
-enum class DType : std::uint8_t { F32, F64, BF16, F16 };
+/// A storage type at run time: F32 is float, F64 is double, BF16 is Bf16, and F16 is the struct of that name. Q8 and Q4
+/// are for weight matrices on the CPU. They hold blocks of 32 values of a row, laid out as GGUF's Q8_0 and Q4_0.
+enum class DType : std::uint8_t { F32, F64, BF16, F16, Q8, Q4 };
 
 /// A type that tensors can be kept in.
 template <class T>
@@ -79,20 +80,7 @@ inline constexpr DType dtype_of = std::same_as<T, float>    ? DType::F32
                                   : std::same_as<T, Bf16>   ? DType::BF16
                                                             : DType::F16;
 
-/// The bytes in one element.
-constexpr Index size_of(DType type) { return type == DType::F64 ? 8 : type == DType::F32 ? 4 : 2; }
-
 namespace detail {
-
-/// Calls `f` with a zero of the type that `type` names.
-void with_type(DType type, auto&& f) {
-  switch (type) {
-    case DType::F32: return f(float{});
-    case DType::F64: return f(double{});
-    case DType::BF16: return f(Bf16{});
-    case DType::F16: return f(F16{});
-  }
-}
 
 /// From any storage type to any other.
 template <Storage To>

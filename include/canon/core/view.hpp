@@ -2,7 +2,7 @@
 #pragma once
 
 #include <canon/core/error.hpp>
-#include <canon/core/scalar.hpp>
+#include <canon/core/formats.hpp>
 #include <cstdint>
 #include <utility>
 
@@ -49,7 +49,7 @@ struct AnyView {
   DType type = DType::F32;     ///< Of the elements.
   Index rows = 0;              ///< In a weight matrix, one for each output.
   Index cols = 0;              ///< The elements of a row, which lie side by side.
-  Index stride = 0;            ///< From the start of one row to the next, in elements.
+  Index stride = 0;            ///< From the start of one row to the next, in elements. Q8 and Q4 need whole blocks.
 
   AnyView() = default;
   /// `height` rows of `width` elements, with no gaps between them.
@@ -67,7 +67,7 @@ struct AnyView {
     return {static_cast<const T*>(data), rows, cols, stride};
   }
   /// The start of row `r`. No bounds are checked.
-  const void* row(Index r) const { return static_cast<const std::byte*>(data) + r * stride * size_of(type); }
+  const void* row(Index r) const { return static_cast<const std::byte*>(data) + r * size_of(type, stride); }
   /// False for an absent view.
   explicit operator bool() const { return data != nullptr; }
 };
@@ -78,10 +78,13 @@ namespace detail {
 struct Extent {
   std::uintptr_t start;
   Index rows, cols, stride, element;
+  Index block = 1;  ///< The values that share `element` bytes.
 
   template <class T>
   Extent(View<T> v) : Extent(v.data, v.rows, v.cols, v.stride, bytes_of<T>) {}
-  Extent(const AnyView& v) : Extent(v.data, v.rows, v.cols, v.stride, size_of(v.type)) {}
+  Extent(const AnyView& v) : Extent(v.data, v.rows, v.cols, v.stride, format_of(v.type).block_bytes) {
+    block = format_of(v.type).block_values;
+  }
   Extent(const void* data, Index height, Index width, Index step, Index bytes)
       : start(reinterpret_cast<std::uintptr_t>(data)), rows(height), cols(width), stride(step), element(bytes) {}
 
@@ -91,6 +94,11 @@ struct Extent {
 /// True if two views share a byte. Exact for equal strides; otherwise it compares their first and last bytes.
 inline bool overlap(Extent a, Extent b) {
   if (a.rows * a.cols == 0 || b.rows * b.cols == 0) return false;
+  for (Extent* view : {&a, &b}) {
+    if (view->block == 1) continue;
+    view->cols /= view->block;
+    view->stride /= view->block;
+  }
   if (a.start > b.start) std::swap(a, b);
   const auto gap = static_cast<Index>(b.start - a.start);
   if (gap >= ((a.rows - 1) * a.stride + a.cols) * a.element) return false;
@@ -127,6 +135,10 @@ class Checks {
     expect(view.start != 0 || rows == 0 || cols == 0, name, " is a null pointer");
     expect(view.stride >= cols || rows <= 1, name, " has row stride ", view.stride, ", less than its ", cols,
            " columns");
+    if (view.block == 1) return;
+    expect(view.cols % view.block == 0 && view.stride % view.block == 0, name, " has ", view.cols,
+           " columns and row stride ", view.stride, ", but both must be multiples of its format's block of ",
+           view.block);
   }
   void valid(const char* name, Extent view) const { shape(name, view, view.rows, view.cols); }
   void optional(const char* name, Extent view, Index rows, Index cols) const {

@@ -17,15 +17,33 @@ enum class Isa : std::uint8_t {
   Baseline,    ///< What every processor of its kind has. On x86-64 that is SSE2.
   Avx2,        ///< AVX2 with FMA, F16C, BMI and BMI2.
   Avx512,      ///< AVX-512 F, DQ, BW and VL.
-  Avx512Bf16,  ///< The same, with a bf16 dot product for CpuOptions::bf16_products.
+  Avx512Bf16,  ///< Avx512Vnni, with a bf16 dot product for CpuOptions::bf16_products.
   Neon,        ///< What every 64-bit Arm processor has.
-  NeonBf16,    ///< The same, with a bf16 dot product for CpuOptions::bf16_products.
+  NeonBf16,    ///< NeonDot, with a bf16 dot product for CpuOptions::bf16_products.
+  Avx2Vnni,    ///< Avx2, with a dot product of bytes for Q8 and Q4 weights.
+  Avx512Vnni,  ///< Avx512, with a dot product of bytes for Q8 and Q4 weights.
+  Amx,         ///< Avx512Bf16, with Intel's matrix unit for bf16 and bytes.
+  NeonDot,     ///< Neon, with a dot product of bytes for Q8 and Q4 weights.
 };
 
 namespace detail {
 
 /// In the order of Isa.
-inline constexpr std::array isa_names{"auto", "baseline", "avx2", "avx512", "avx512bf16", "neon", "neonbf16"};
+inline constexpr std::array isa_names{"auto",     "baseline", "avx2",       "avx512", "avx512bf16", "neon",
+                                      "neonbf16", "avx2vnni", "avx512vnni", "amx",    "neondot"};
+
+/// The set that `isa` adds products to, and takes its other kernels from. A set with its own vectors gives Isa::Auto.
+constexpr Isa parent_of(Isa isa) {
+  switch (isa) {
+    case Isa::Avx2Vnni: return Isa::Avx2;
+    case Isa::Avx512Vnni: return Isa::Avx512;
+    case Isa::Avx512Bf16: return Isa::Avx512Vnni;
+    case Isa::Amx: return Isa::Avx512Bf16;
+    case Isa::NeonDot: return Isa::Neon;
+    case Isa::NeonBf16: return Isa::NeonDot;
+    default: return Isa::Auto;
+  }
+}
 
 /// What this program can run on this processor.
 struct IsaSupport {

@@ -3,6 +3,13 @@
 #pragma once
 
 #include <canon/cpu/kernels/all.hpp>
+#include <canon/cpu/kernels/product_kernels.hpp>
+#include <canon/cpu/processor.hpp>
+
+template <class>
+[[gnu::noinline]] canon::detail::ProductKernels canon::detail::product_kernels(const Cpu& /*cpu*/) {
+  return compiled_products(bf16_unit_suits(compiled_isa));
+}
 
 template <class>
 [[gnu::noinline]] canon::detail::IsaSupport canon::detail::isa_support() {

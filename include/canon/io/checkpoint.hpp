@@ -1,12 +1,14 @@
 // Opening and saving a model as a Hugging Face directory.
 #pragma once
 
+#include <canon/core/narrow.hpp>
 #include <canon/io/config.hpp>
 #include <canon/io/model_directory.hpp>
 #include <canon/io/name_variants.hpp>
 #include <filesystem>
 #include <iterator>
 #include <memory>
+#include <optional>
 
 namespace canon {
 
@@ -17,6 +19,9 @@ struct LoadOptions {
   bool add_canon = false;
   /// Matrices stay in the mapped files, in their stored type, and cannot be trained. Only for the CPU.
   bool map = false;
+  /// Matrices are converted to this type as with_matrices_as does, straight from the files, and cannot be trained. It
+  /// takes the place of `map`. Only for the CPU.
+  std::optional<DType> matrices{};
 };
 
 /// An open model directory. Opening reads the config and the tensors' headers. Of their data it reads only a tied head
@@ -42,8 +47,9 @@ class Checkpoint {
                              const LoadOptions& options = {}) const {
     const std::vector<detail::StoredTensor> wanted = match(model.layout(), detail::nearest_spec(model), options);
     ParameterOptions storage{.initialize = false};
-    if (options.map) {
-      require(std::same_as<Device, Cpu>, "only the CPU can use mapped weights");
+    if (options.map || options.matrices) {
+      require(std::same_as<Device, Cpu>, "only the CPU can use ", options.matrices ? "converted" : "mapped",
+              " weights");
       storage.owner = tensors_;
       storage.bind = [views = tensors_->mappable(model.layout(), wanted)](const ParamEntry&, const Slice& slice) {
         return views.contains(slice.name) ? views.at(slice.name) : AnyView{};
@@ -51,13 +57,16 @@ class Checkpoint {
     }
     Parameters<T, Device> weights(device, model.layout(), storage);
     tensors_->copy_to(weights, wanted);
+    if constexpr (std::same_as<Device, Cpu>) {
+      if (options.matrices) return with_matrices_as(*options.matrices, weights);
+    }
     return weights;
   }
 
   /// The same, into weights that exist. If the checkpoint does not fit, they stay as they were.
   template <class S, class T, class Device>
   void load_into(const LanguageModel<S>& model, Parameters<T, Device>& weights, const LoadOptions& options = {}) const {
-    require(!options.map, "weights that exist cannot be mapped; use load");
+    require(!options.map && !options.matrices, "weights that exist cannot be mapped or converted; use load");
     detail::check_same_parameters(model.layout(), weights.layout(), "weights");
     tensors_->replace(weights, match(model.layout(), detail::nearest_spec(model), options));
   }
@@ -118,7 +127,7 @@ class Checkpoint {
 
 /// What save_checkpoint writes.
 struct SaveOptions {
-  DType type = DType::F32;             ///< Of the stored tensors.
+  DType type = DType::F32;             ///< Of the stored tensors. Files have no Q8 or Q4.
   Index shard_bytes = Index{5} << 30;  ///< A larger model is cut into files of at most this size, or of one tensor.
   /// Keys to carry over, such as the config that the model was loaded from. Those that describe a model are dropped.
   Json extra_config = Json::object();
@@ -153,8 +162,7 @@ void save_checkpoint(const std::filesystem::path& directory, const LanguageModel
   detail::check_same_parameters(model.layout(), weights.layout(), "weights");
   Config config = Config::of(describe(model), options.extra_config, options.format, options.registry);
   detail::check_described_tensors(model.layout(), DynamicModel(config.spec).layout());
-  config.json["torch_dtype"] =
-      std::array{"float32", "float64", "bfloat16", "float16"}[static_cast<std::size_t>(options.type)];
+  config.json["torch_dtype"] = detail::file_format(options.type).torch_name;
   detail::write_directory(directory, config.json, detail::output_tensors(weights, config.names, options.type),
                           options.shard_bytes, detail::stored_options(model.layout()));
 }

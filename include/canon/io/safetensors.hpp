@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <canon/core/convert.hpp>
+#include <canon/core/formats.hpp>
 #include <canon/io/json.hpp>
 #include <cstring>
 #include <functional>
@@ -63,9 +63,9 @@ struct FileTensor {
 
   /// `dtype` as a value. Any but F32, F64, BF16 and F16 is refused.
   DType float_type() const {
-    const auto* found = std::find(detail::float_dtypes.begin(), detail::float_dtypes.end(), dtype);
-    require(found != detail::float_dtypes.end(), label, " has type ", dtype, ", but must be F32, F64, BF16 or F16");
-    return static_cast<DType>(found - detail::float_dtypes.begin());
+    const std::optional<DType> type = detail::find_format(&detail::WeightFormat::file_name, dtype);
+    require(type.has_value(), label, " has type ", dtype, ", but must be F32, F64, BF16 or F16");
+    return type.value_or(DType::F32);
   }
 
   /// A finite value that would become infinite is refused.
@@ -219,7 +219,7 @@ struct OutputTensor {
       });
       return bytes;
     };
-    return {name, std::string(detail::float_dtypes[static_cast<std::size_t>(type)]), std::move(shape), convert};
+    return {name, std::string(detail::file_format(type).file_name), std::move(shape), convert};
   }
 
   /// What the shape and the type call for.

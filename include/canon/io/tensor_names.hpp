@@ -1,6 +1,7 @@
 // From the parameter table to the tensors of a file: their names, shapes and order of elements.
 #pragma once
 
+#include <canon/core/convert.hpp>
 #include <canon/io/safetensors.hpp>
 #include <canon/io/tensor_rules.hpp>
 #include <canon/layers/gradients.hpp>
@@ -82,12 +83,9 @@ std::vector<Accum<T>> stored_values(const Values<T, Device>& values, const Store
   for (Index i = 0; const AnyView& slice : detail::slices_of(values, stored.param)) {
     const Index first = entry.slices[i++].first - stored.first;
     if (!slice || first < 0 || first >= stored.size) continue;
-    detail::with_type(slice.type, [&]<class Stored>(Stored) {
-      std::vector<Stored> copy(slice.rows * slice.cols);
-      values.device().download(View<Stored>{copy.data(), slice.rows, slice.cols}, slice.as<Stored>());
-      if (!entry.is_matrix()) copy = detail::transposed_copy(copy, slice.rows, slice.cols);
-      std::transform(copy.begin(), copy.end(), host.begin() + first * entry.depth, detail::convert<Accum<T>, Stored>);
-    });
+    std::vector<Accum<T>> part = detail::host_values<Accum<T>>(values.device(), slice);
+    if (!entry.is_matrix()) part = detail::transposed_copy(part, slice.rows, slice.cols);
+    std::ranges::copy(part, host.begin() + first * entry.depth);
   }
   return host;
 }

@@ -6,7 +6,7 @@
 namespace canon::detail::inline CANON_ISA {
 
 /// Attention for one call, with an online softmax: a running maximum and total for each query.
-template <class T>
+template <class T, class Multiplier>
 class AttentionPass {
  public:
   /// Shorter sequences go a query at a time, since most of a tile's lanes would be empty.
@@ -17,7 +17,8 @@ class AttentionPass {
         queries_(arena.matrix<T>(size_, query_block<T>)), sums_(arena.matrix<T>(size_, query_block<T>)),
         scores_(arena.matrix<T>(std::max(key_block, 4 * group_), query_block<T>)),
         top_(arena.take<T>(std::max(query_block<T>, group_))), total_(arena.take<T>(std::max(query_block<T>, group_))),
-        k_(spread_matrix<T>(arena, op.y.rows, size_)), v_(spread_matrix<T>(arena, op.y.rows, size_)) {}
+        k_(spread_matrix<T>(arena, op.y.rows, size_)), v_(spread_matrix<T>(arena, op.y.rows, size_)), multiply_(arena) {
+  }
 
   void run(Sequence sequence, Index head) {
     const Index kv_head = head / group_;
@@ -48,10 +49,10 @@ class AttentionPass {
     start_softmax(queries.cols);
     keys.for_blocks(position - rule.span + 1, position + rows.length, key_block, [&](Index first, auto k, auto v) {
       const View<T> scores = scores_.row_range(0, k.rows).columns(0, queries.cols);
-      multiply(scores, k, queries, Write::Overwrite, &ahead_);
+      multiply_(scores, k, queries, Write::Overwrite, &ahead_);
       rule.apply(scores, position - first);
       for (Index c = 0; c < scores.cols; c += Pack<T>::size) update_softmax(scores, sums, c);
-      multiply(sums, transposed(v), scores, Write::Add);
+      multiply_(sums, transposed(v), scores, Write::Add);
     });
     for (Index c = 0; c < sums.cols; c += Pack<T>::size) {
       scale_column(sums, c, T{1} / load(total_ + c));
@@ -127,15 +128,16 @@ class AttentionPass {
   T* top_;
   T* total_;
   View<T> k_, v_;
+  Multiplier multiply_;
   Lookahead ahead_;
 };
 
-template <class T>
-void kernel(const Launch& launch, const op::AttentionForward<T>& op) {
+template <class Multiplier, class T>
+void attention(const Launch& launch, const op::AttentionForward<T>& op) {
   const op::AttentionInputs<T>& in = op.in;
   launch.for_each(
-      in.sequences.count() * in.heads(), [&](Arena& arena) { return AttentionPass<T>(arena, op); },
-      [&](Index task, AttentionPass<T>& pass) {
+      in.sequences.count() * in.heads(), [&](Arena& arena) { return AttentionPass<T, Multiplier>(arena, op); },
+      [&](Index task, AttentionPass<T, Multiplier>& pass) {
         pass.run(in.sequences.at(task / in.heads(), in.q.rows), task % in.heads());
       });
   if (!op.key_cache) return;
@@ -157,7 +159,7 @@ void kernel(const Launch& launch, const op::AttentionForward<T>& op) {
 }
 
 /// Recomputes each tile's weights from the saved log-sum-exp.
-template <class T>
+template <class T, class Multiplier>
 class AttentionBackwardPass {
  public:
   AttentionBackwardPass(Arena& arena, const op::AttentionBackward<T>& op)
@@ -165,7 +167,7 @@ class AttentionBackwardPass {
         dy_(arena.matrix<T>(size_, query_block<T>)), dq_(arena.matrix<T>(size_, query_block<T>)),
         q_rows_(arena.matrix<T>(query_block<T>, size_)), dy_rows_(arena.matrix<T>(query_block<T>, size_)),
         weights_(arena.matrix<T>(key_block, query_block<T>)), dscores_(arena.matrix<T>(key_block, query_block<T>)),
-        log_sum_(arena.take<T>(query_block<T>)), mean_(arena.take<T>(query_block<T>)) {
+        log_sum_(arena.take<T>(query_block<T>)), mean_(arena.take<T>(query_block<T>)), multiply_(arena) {
     for (View<T>* view : {&k_, &v_, &dk_, &dv_}) *view = spread_matrix<T>(arena, op.y.rows, size_);
   }
 
@@ -209,13 +211,13 @@ class AttentionBackwardPass {
     keys.for_blocks(position - rule.span + 1, position + rows.length, key_block, [&](Index first, auto k, auto v) {
       const View<T> weights = weights_.row_range(0, k.rows).columns(0, queries.cols);
       const View<T> dscores = dscores_.row_range(0, k.rows).columns(0, queries.cols);
-      multiply(weights, k, queries, Write::Overwrite, &ahead_);
+      multiply_(weights, k, queries, Write::Overwrite, &ahead_);
       rule.apply(weights, position - first);
-      multiply(dscores, v, dy, Write::Overwrite, &ahead_);
+      multiply_(dscores, v, dy, Write::Overwrite, &ahead_);
       through_softmax(weights, dscores, rule.scale);
-      multiply(dv.row_range(first, k.rows), weights.columns(0, rows.length), dy_rows, Write::Add);
-      multiply(dk.row_range(first, k.rows), dscores.columns(0, rows.length), q_rows, Write::Add);
-      multiply(dq, transposed(k), dscores, Write::Add);
+      multiply_(dv.row_range(first, k.rows), weights.columns(0, rows.length), dy_rows, Write::Add);
+      multiply_(dk.row_range(first, k.rows), dscores.columns(0, rows.length), q_rows, Write::Add);
+      multiply_(dq, transposed(k), dscores, Write::Add);
     });
     transpose_into(head_of(op_.dq, rows, head, size_), View<const T>(dq.columns(0, rows.length)));
   }
@@ -241,17 +243,39 @@ class AttentionBackwardPass {
   T* log_sum_;
   T* mean_;
   View<T> k_, v_, dk_, dv_;
+  Multiplier multiply_;
   Lookahead ahead_;
 };
 
-template <class T>
-void kernel(const Launch& launch, const op::AttentionBackward<T>& op) {
+template <class Multiplier, class T>
+void attention(const Launch& launch, const op::AttentionBackward<T>& op) {
   const Index heads = op.in.kv_heads();
   launch.for_each(
-      op.in.sequences.count() * heads, [&](Arena& arena) { return AttentionBackwardPass<T>(arena, op); },
-      [&](Index task, AttentionBackwardPass<T>& pass) {
+      op.in.sequences.count() * heads, [&](Arena& arena) { return AttentionBackwardPass<T, Multiplier>(arena, op); },
+      [&](Index task, AttentionBackwardPass<T, Multiplier>& pass) {
         pass.run(op.in.sequences.at(task / heads, op.dy.rows), task % heads);
       });
+}
+
+/// Runs attention on the matrix unit if the device has one and wants bf16 products, and otherwise in T.
+template <class T, template <class> class Op>
+void run_attention(const Launch& launch, const Op<T>& op, KernelPointer<Op<float>> ProductKernels::* member) {
+  if constexpr (std::same_as<T, float>) {
+    const Cpu& cpu = launch.cpu();
+    const auto on_tiles = cpu.bf16_products() && op.y.rows > few_rows ? product_kernels(cpu).*member : nullptr;
+    if (on_tiles != nullptr) return on_tiles(cpu, op, launch.arena());
+  }
+  attention<ExactMultiplier<T>>(launch, op);
+}
+
+template <class T>
+void kernel(const Launch& launch, const op::AttentionForward<T>& op) {
+  run_attention(launch, op, &ProductKernels::attention_forward);
+}
+
+template <class T>
+void kernel(const Launch& launch, const op::AttentionBackward<T>& op) {
+  run_attention(launch, op, &ProductKernels::attention_backward);
 }
 
 }  // namespace canon::detail::inline CANON_ISA

@@ -15,6 +15,15 @@ template <class T>
 inline constexpr Index query_block = std::max<Index>(32, product_cols<T>);
 inline constexpr Index key_block = 96;
 
+/// How attention multiplies its tiles, unless a matrix unit does.
+template <class T>
+struct ExactMultiplier {
+  explicit ExactMultiplier(Arena& /*arena*/) {}
+  void operator()(View<T> c, const Strided<T>& a, View<const T> b, Write write, Lookahead* ahead = nullptr) const {
+    multiply(c, a, b, write, ahead);
+  }
+};
+
 /// The rows of the block of queries that starts at token `t`. It is empty at the end of the sequence.
 template <class T>
 Sequence queries_from(Sequence sequence, Index t) {

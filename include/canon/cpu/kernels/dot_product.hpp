@@ -2,8 +2,12 @@
 #pragma once
 
 #include <canon/cpu/kernels/tile_product.hpp>
+#include <canon/cpu/simd/fours.hpp>
 
 namespace canon::detail::inline CANON_ISA {
+
+/// Up to this many rows, reading the weights once as they are is faster than packing them.
+inline constexpr Index few_rows = 12;
 
 /// A tile is the dot products of at most this many rows of x with this many rows of w.
 inline constexpr int dot_rows = vector_registers / 16 + 2;
@@ -13,9 +17,9 @@ inline constexpr int dot_outputs = 4;
 template <int Rows, int Outputs, class T, class Stored>
 [[gnu::noinline]] void dot_tile(const View<const T> x, const View<const Stored> w, const View<T> y, Index step,
                                 Write write) {
-  std::array<std::array<Pack<T>, Outputs>, Rows> sums;
+  std::array<std::array<Pack<T>, dot_outputs>, Rows> sums;
   CANON_UNROLL
-  for (int r = 0; r < Rows; ++r) sums[r].fill(T{0});
+  for (int r = 0; r < Rows; ++r) sums[r] = {T{0}, T{0}, T{0}, T{0}};
   for_packs<T>(x.cols, [&](Index k, auto lanes) {
     std::array<Pack<T>, Rows> left;
     CANON_UNROLL
@@ -29,8 +33,9 @@ template <int Rows, int Outputs, class T, class Stored>
   });
   CANON_UNROLL
   for (int r = 0; r < Rows; ++r) {
+    const std::array<T, 4> dots = sum_each(sums[r][0], sums[r][1], sums[r][2], sums[r][3]);
     CANON_UNROLL
-    for (int o = 0; o < Outputs; ++o) y(r, o * step) = (write == Write::Add ? y(r, o * step) : 0) + sum(sums[r][o]);
+    for (int o = 0; o < Outputs; ++o) y(r, o * step) = (write == Write::Add ? y(r, o * step) : 0) + dots[o];
   }
 }
 

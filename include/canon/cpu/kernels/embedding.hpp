@@ -1,5 +1,6 @@
 #pragma once
 
+#include <canon/core/convert.hpp>
 #include <canon/cpu/kernels/launch.hpp>
 #include <canon/cpu/simd/math.hpp>
 #include <canon/ops/embedding.hpp>
@@ -10,6 +11,7 @@ template <class T>
 void kernel(const Launch& launch, const op::EmbeddingForward<T>& op) {
   launch.for_rows(op.y, [&](Index r) {
     if (op.tokens[r] < 0 || op.tokens[r] >= op.table.rows) return fill(op.y.row_range(r, 1), T{0});
+    if (has_blocks(op.table.type)) return decode_into(op.y.row_range(r, 1), op.table, op.tokens[r]);
     with_type(op.table.type, [&]<class Stored>(Stored) {
       const Stored* row = op.table.template as<Stored>().row(op.tokens[r]);
       std::transform(row, row + op.y.cols, op.y.row(r), [](Stored value) { return static_cast<T>(value); });

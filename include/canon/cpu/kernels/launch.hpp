@@ -35,7 +35,7 @@ class Launch {
   /// For memory that lasts until the kernel returns.
   Arena& arena() const { return arena_; }
 
-  bool bf16_products() const { return cpu_.bf16_products(); }
+  const Cpu& cpu() const { return cpu_; }
 
   /// Into how many parts to cut a pass over this many elements.
   Index parts_for(Index elements) const { return elements < Index{1} << 15 ? 1 : cpu_.threads(); }

@@ -25,9 +25,12 @@ void kernel(const Launch& launch, const op::LinearForward<T>& op) {
   const Index typical_rows = ceil_div(op.x.rows, op.weight.experts);
   const Range rest = for_experts(launch, op.weight, op.x.rows, [&](Index expert, Range rows) {
     op::Weight::for_runs(op.weight.of_expert(expert), [&](Index first, const AnyView& matrix) {
-      product(launch, op.y.row_range(rows.first, rows.count).columns(first, matrix.rows),
-              op.x.row_range(rows.first, rows.count), {matrix, true}, op.bias ? Write::Add : Write::Overwrite,
-              typical_rows);
+      run_product<T>(launch,
+                     {.c = op.y.row_range(rows.first, rows.count).columns(first, matrix.rows),
+                      .a = op.x.row_range(rows.first, rows.count),
+                      .b = {.view = matrix, .transposed = true},
+                      .write = op.bias ? Write::Add : Write::Overwrite},
+                     typical_rows);
     });
   });
   if (rest.count > 0) fill(op.y.row_range(rest.first, rest.count), T{0});
@@ -39,12 +42,16 @@ void kernel(const Launch& launch, const op::LinearBackward<T>& op) {
     const View<const T> dy = op.dy.row_range(rows.first, rows.count);
     op::Weight::for_runs(op.weight.of_expert(expert), [&](Index first, const AnyView& matrix) {
       if (!op.dx) return;
-      product(launch, op.dx.row_range(rows.first, rows.count), dy.columns(first, matrix.rows), {matrix, false},
-              op.add_to_dx || first > 0 ? Write::Add : Write::Overwrite);
+      run_product<T>(launch, {.c = op.dx.row_range(rows.first, rows.count),
+                              .a = dy.columns(first, matrix.rows),
+                              .b = {.view = matrix},
+                              .write = op.add_to_dx || first > 0 ? Write::Add : Write::Overwrite});
     });
     if (!op.dweight) return;
-    product(launch, op.dweight.row_range(expert * dy.cols, dy.cols), transposed(dy),
-            {op.x.row_range(rows.first, rows.count), false}, Write::Add);
+    run_product<T>(launch, {.c = op.dweight.row_range(expert * dy.cols, dy.cols),
+                            .a = transposed(dy),
+                            .b = {.view = op.x.row_range(rows.first, rows.count)},
+                            .write = Write::Add});
   });
   if (rest.count > 0 && !op.add_to_dx) fill(op.dx.row_range(rest.first, rest.count), T{0});
   if (!op.dbias) return;

@@ -6,6 +6,12 @@
 
 namespace canon::detail::inline CANON_ISA {
 
+/// Asks for the line `bytes` after `place`, which need not be in the same object.
+CANON_INLINE void fetch_ahead(const void* place, Index bytes) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(place) + bytes));
+}
+
 /// The rows of a head or of a block are too short and far apart for the processor to see them coming, and a burst of
 /// prefetches stalls as long as the loads would. So products ask for a few lines before each register tile.
 class Lookahead {

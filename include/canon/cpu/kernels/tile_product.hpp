@@ -6,7 +6,8 @@
 
 #include <canon/core/arena.hpp>
 #include <canon/cpu/kernels/lookahead.hpp>
-#include <canon/cpu/simd/bf16.hpp>
+#include <canon/cpu/kernels/packing.hpp>
+#include <canon/cpu/products.hpp>
 #include <canon/cpu/simd/math.hpp>
 
 namespace canon::detail::inline CANON_ISA {
@@ -16,28 +17,6 @@ inline constexpr int product_rows = 6;
 inline constexpr int product_packs = vector_registers / 8;
 template <class T>
 inline constexpr Index product_cols = product_packs * Pack<T>::size;
-
-/// The left factor of a product, which is read an element at a time and so may be transposed at no cost.
-template <class T>
-struct Strided {
-  const T* data;
-  Index rows, cols, row_step, col_step;
-
-  Strided(View<const T> view) : data(view.data), rows(view.rows), cols(view.cols), row_step(view.stride), col_step(1) {}
-  Strided(View<T> view) : Strided(View<const T>(view)) {}
-
-  Strided block(Index row, Index height, Index col, Index width) const {
-    Strided part = *this;
-    part.data += row * row_step + col * col_step;
-    part.rows = height;
-    part.cols = width;
-    return part;
-  }
-  /// As it lies in memory.
-  View<const T> stored() const {
-    return col_step == 1 ? View<const T>{data, rows, cols, row_step} : View<const T>{data, cols, rows, col_step};
-  }
-};
 
 /// A right factor whose columns come in panels of product_cols, `step` elements apart.
 template <class T>
@@ -58,8 +37,6 @@ template <class T>
 View<T> spread_matrix(Arena& arena, Index rows, Index cols) {
   return arena.matrix<T>(rows, spread_stride<T>(cols)).columns(0, cols);
 }
-
-enum class Write : bool { Overwrite, Add };
 
 template <class T, bool Bf16Pairs, int Rows, int Packs, class Lanes>
 [[gnu::noinline]] void register_tile(const T* a, Index row_step, Index col_step, Index depth, const T* b,
@@ -100,7 +77,7 @@ template <class T, bool Bf16Pairs, int Rows, int Packs, class Lanes>
   }
 }
 
-/// c = a·b or c += a·b. With Bf16Pairs, both factors come from narrowed().
+/// c = a·b or c += a·b. With Bf16Pairs, each lane of both factors is a pair of bf16.
 template <bool Bf16Pairs = false, class T>
 [[gnu::noinline]] void multiply_panels(View<T> c, const Strided<T>& a, const Panels<T>& b, Write write,
                                        Lookahead* ahead) {
@@ -140,27 +117,6 @@ void multiply(View<T> c, std::type_identity_t<Strided<T>> a, std::type_identity_
   for (Index col = 0; col < c.cols; col += product_cols<T>) {
     multiply_panels(c.columns(col, std::min(product_cols<T>, c.cols - col)), a, {b.data + col, b.stride, 0}, write,
                     ahead);
-  }
-}
-
-/// to = fromᵀ, widened to T. `to` may be larger; the rest of it is left alone.
-template <class T, class Stored>
-[[gnu::noinline]] void transpose_into(View<T> to, View<Stored> from) {
-  constexpr Index size = Pack<T>::size;
-  const Index rows = from.rows / size * size;
-  const Index cols = from.cols / size * size;
-  for (Index r = 0; r < rows; r += size) {
-    for (Index c = 0; c < cols; c += size) {
-      std::array<Pack<T>, size> square;
-      CANON_UNROLL
-      for (Index i = 0; i < size; ++i) square[i] = load_as<T>(from.row(r + i) + c, Whole{});
-      transpose(square);
-      CANON_UNROLL
-      for (Index i = 0; i < size; ++i) store(to.row(c + i) + r, square[i]);
-    }
-  }
-  for (Index r = 0; r < from.rows; ++r) {
-    for (Index c = r < rows ? cols : 0; c < from.cols; ++c) to(c, r) = static_cast<T>(from(r, c));
   }
 }
 

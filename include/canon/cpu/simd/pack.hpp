@@ -18,20 +18,40 @@
 #include <utility>
 
 // The kernels' namespace is named after the instruction set, so that files built for different ones can be linked.
-#if defined(EIGEN_VECTORIZE_AVX512) && defined(__AVX512BF16__)
+#if defined(EIGEN_VECTORIZE_AVX512) && defined(__AVX512BF16__) && defined(__AMX_BF16__) && defined(__AMX_INT8__)
+#define CANON_ISA amx
+#define CANON_SET Amx
+#define CANON_HAS_AMX
+#elif defined(EIGEN_VECTORIZE_AVX512) && defined(__AVX512BF16__)
 #define CANON_ISA avx512_bf16
+#define CANON_SET Avx512Bf16
+#elif defined(EIGEN_VECTORIZE_AVX512) && defined(__AVX512VNNI__)
+#define CANON_ISA avx512_vnni
+#define CANON_SET Avx512Vnni
 #elif defined(EIGEN_VECTORIZE_AVX512)
 #define CANON_ISA avx512
+#define CANON_SET Avx512
+#elif defined(EIGEN_VECTORIZE_AVX2) && defined(__AVXVNNI__)
+#define CANON_ISA avx2_vnni
+#define CANON_SET Avx2Vnni
 #elif defined(EIGEN_VECTORIZE_AVX2)
 #define CANON_ISA avx2
+#define CANON_SET Avx2
 #elif defined(EIGEN_VECTORIZE_AVX)
 #define CANON_ISA avx
+#define CANON_SET Baseline
 #elif defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
 #define CANON_ISA neon_bf16
+#define CANON_SET NeonBf16
+#elif defined(__ARM_FEATURE_DOTPROD)
+#define CANON_ISA neon_dot
+#define CANON_SET NeonDot
 #elif defined(__aarch64__)
 #define CANON_ISA neon
+#define CANON_SET Neon
 #else
 #define CANON_ISA baseline
+#define CANON_SET Baseline
 #endif
 
 // Inlines a function and all that it calls, which keeps packs in registers.
@@ -44,20 +64,8 @@ namespace canon::detail::inline CANON_ISA {
 namespace eigen = Eigen::internal;
 
 /// The set that this file is compiled for. AVX without AVX2 counts as the baseline.
-inline constexpr Isa compiled_isa =
-#if defined(EIGEN_VECTORIZE_AVX512) && defined(__AVX512BF16__)
-    Isa::Avx512Bf16;
-#elif defined(EIGEN_VECTORIZE_AVX512)
-    Isa::Avx512;
-#elif defined(EIGEN_VECTORIZE_AVX2)
-    Isa::Avx2;
-#elif defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
-    Isa::NeonBf16;
-#elif defined(__aarch64__)
-    Isa::Neon;
-#else
-    Isa::Baseline;
-#endif
+inline constexpr Isa compiled_isa = Isa::CANON_SET;
+#undef CANON_SET
 
 #if defined(EIGEN_VECTORIZE_AVX512) || defined(__aarch64__)
 inline constexpr int vector_registers = 32;
@@ -105,14 +113,15 @@ struct Pack {
 
 /// The lanes of a float pack as unsigned integers.
 using Bits [[gnu::vector_size(sizeof(Pack<float>))]] = std::uint32_t;
+using SignedBits [[gnu::vector_size(sizeof(Bits))]] = std::int32_t;
+using Shorts [[gnu::vector_size(sizeof(Bits))]] = std::int16_t;
 CANON_INLINE Bits bits_of(Pack<float> x) { return std::bit_cast<Bits>(x.native); }
 CANON_INLINE Pack<float> from_bits(Bits bits) { return std::bit_cast<Pack<float>>(bits); }
 
 /// Converts lanes that hold signed integers.
 CANON_INLINE Pack<float> from_integers(Bits bits) {
-  using Signed [[gnu::vector_size(sizeof(Bits))]] = std::int32_t;
   using Floats [[gnu::vector_size(sizeof(Bits))]] = float;
-  return std::bit_cast<Pack<float>>(__builtin_convertvector(std::bit_cast<Signed>(bits), Floats));
+  return std::bit_cast<Pack<float>>(__builtin_convertvector(std::bit_cast<SignedBits>(bits), Floats));
 }
 
 /// The elements, and the packs, in a cache line.

@@ -1,0 +1,167 @@
+// Products of large matrices, blocked for the caches and spread over the threads.
+#pragma once
+
+#include <canon/cpu/kernels/launch.hpp>
+#include <canon/cpu/kernels/tile_product.hpp>
+
+namespace canon::detail::inline CANON_ISA {
+
+/// What a lane of a factor holds when a tile reads it.
+enum class Factors : std::uint8_t {
+  Exact,
+  Rounded,  ///< A float that is also a bf16.
+  Paired,   ///< Two steps of the depth, in bf16.
+};
+
+/// Multiplies packed blocks with the vector instructions. amx_product.hpp has the other kind of tile.
+template <class T, Factors Form = Factors::Exact>
+struct VectorTile {
+  using Scalar = T;
+  static constexpr Factors factors = Form;
+  static constexpr Index rows = product_rows;
+  static constexpr Index cols = product_cols<T>;
+  /// The depth is filled with zeros up to a multiple of this many lanes.
+  static constexpr Index depth_step = 1;
+  // A block of the right factor takes 256 KiB, so it stays in a level-2 cache while rows of the left pass by.
+  static constexpr Index block_cols = 1024 / bytes_of<T>;
+  static constexpr Index block_rows = 48;
+
+  void multiply(View<T> c, const Strided<T>& a, const Panels<T>& b, Write write, Lookahead& ahead) {
+    multiply_panels<Form == Factors::Paired>(c, a, b, write, &ahead);
+  }
+};
+
+/// One thread's share of a product, with its packing buffers.
+template <class Tile>
+class BlockedProduct {
+ public:
+  using T = typename Tile::Scalar;
+  static constexpr Index block_lanes = 256;
+  static constexpr Index steps_per_lane = Tile::factors == Factors::Paired ? 2 : 1;
+
+  explicit BlockedProduct(Arena& arena)
+      : panels_(arena.take<T>(block_lanes * Tile::block_cols)),
+        left_(spread_matrix<T>(arena, Tile::block_rows, block_lanes)) {}
+
+  /// Computes at most Tile::block_cols columns of a product.
+  void run(Tile& tile, const Product<T>& product, Range cols) {
+    const auto& [c, a, b, write] = product;
+    const Index blocks = ceil_div(a.cols, block_lanes * steps_per_lane);
+    for (Index i = 0; i < blocks; ++i) {
+      const Range depth = part_of(a.cols, i, blocks, 2 * std::max(Pack<T>::size, Tile::depth_step));
+      const Range down = b.transposed ? cols : depth;
+      const Range across = b.transposed ? depth : cols;
+      if (has_blocks(b.view.type)) {
+        pack(Decoded<T>{.matrix = b.view,
+                        .first_row = down.first,
+                        .rows = down.count,
+                        .first_col = across.first,
+                        .cols = across.count},
+             b.transposed);
+      } else {
+        with_type(b.view.type, [&]<class Stored>(Stored) {
+          const auto block = b.view.template as<Stored>().row_range(down.first, down.count);
+          pack(Widened<T, Stored>{block.columns(across.first, across.count)}, b.transposed);
+        });
+      }
+      multiply_block(tile, c.columns(cols.first, cols.count), a.block(0, a.rows, depth.first, depth.count),
+                     i == 0 ? write : Write::Add);
+    }
+  }
+
+ private:
+  static Index padded_lanes(Index depth) { return round_up(ceil_div(depth, steps_per_lane), Tile::depth_step); }
+
+  /// A reader of `values` in the tile's form. The product's depth runs Across its columns, or else down its rows.
+  template <bool Across, class Reader>
+  static auto as_factor(const Reader& values) {
+    if constexpr (Tile::factors == Factors::Paired) {
+      return std::conditional_t<Across, ColumnPairs<Reader>, RowPairs<Reader>>{.values = values};
+    } else if constexpr (Tile::factors == Factors::Rounded && !std::same_as<Reader, Widened<T, Bf16>>) {
+      return Rounded<Reader>{values};
+    } else {
+      return values;
+    }
+  }
+
+  /// Copies a block of the right factor into panels of Tile::cols.
+  void pack(const auto& values, bool is_transposed) {
+    const Index depth = is_transposed ? values.cols : values.rows;
+    const Index cols = is_transposed ? values.rows : values.cols;
+    const Index lanes = ceil_div(depth, steps_per_lane);
+    const Index step = padded_lanes(depth) * Tile::cols;
+    if (!is_transposed) copy_to_panels<Tile::cols>(panels_, step, as_factor<false>(values));
+    for (Index c = 0; c < cols; c += Tile::cols) {
+      const View<T> panel{panels_ + c / Tile::cols * step, lanes, Tile::cols};
+      if (is_transposed) transpose_lanes(panel.columns(0, std::min(Tile::cols, cols - c)), as_factor<true>(values), c);
+      std::fill(panel.row(lanes), panel.data + step, T{0});
+    }
+  }
+
+  /// Some rows of the left factor, as the tiles will read them `reuses` times.
+  Strided<T> prepared(const Strided<T>& a, Index reuses) {
+    const bool is_transposed = a.col_step != 1;
+    // A transposed factor takes a cache line for each step, so a copy pays if enough columns reuse it.
+    if (Tile::factors == Factors::Exact && (!is_transposed || reuses <= 4)) return a;
+    const Widened<T, T> values{a.stored()};
+    const View<T> left = left_.row_range(0, a.rows).columns(0, padded_lanes(a.cols));
+    const Index lanes = ceil_div(a.cols, steps_per_lane);
+    is_transposed ? transpose_lanes(left.columns(0, lanes), as_factor<false>(values))
+                  : copy_lanes(left, as_factor<true>(values));
+    if (left.cols > lanes) fill(left.columns(lanes, left.cols - lanes), T{0});
+    return left;
+  }
+
+  void multiply_block(Tile& tile, View<T> c, const Strided<T>& a, Write write) {
+    const Index panels = ceil_div(c.cols, Tile::cols);
+    const auto rows_from = [&](Index r) { return a.block(r, std::min(Tile::block_rows, c.rows - r), 0, a.cols); };
+    for (Index r = 0; r < c.rows; r += Tile::block_rows) {
+      const Strided<T> left = prepared(rows_from(r), panels);
+      const Index next = r + Tile::block_rows;
+      ahead_.expect({next < c.rows ? rows_from(next).stored() : View<const T>{}},
+                    panels * Tile::block_rows / Tile::rows);
+      tile.multiply(c.row_range(r, left.rows), left,
+                    {.data = panels_, .stride = Tile::cols, .step = Tile::cols * left.cols}, write, ahead_);
+    }
+  }
+
+  T* panels_;
+  View<T> left_;
+  Lookahead ahead_;
+};
+
+/// Into how many parts the threads cut a product's rows and columns.
+struct Grid {
+  Index rows, cols;
+};
+
+/// Each block of columns packs its own part of the right factor, while parts of the rows all repeat that work. So rows
+/// are cut only if the blocks are too few to keep the threads equally busy.
+inline Grid grid_for(Index rows, Index cols, Index block_cols, Index threads) {
+  const Index blocks = ceil_div(cols, block_cols);
+  if (blocks >= 2 * threads || blocks % threads == 0) return {.rows = 1, .cols = blocks};
+  return rows > cols ? Grid{.rows = threads, .cols = blocks} : Grid{.rows = 1, .cols = round_up(blocks, threads)};
+}
+
+/// The result does not depend on the number of threads.
+template <class Tile>
+void blocked_product(const Cpu& cpu, const Product<typename Tile::Scalar>& whole, Arena& scratch) {
+  const Launch launch(cpu, scratch);
+  const auto& c = whole.c;
+  const Grid grid = grid_for(c.rows, c.cols, Tile::block_cols, launch.parts_for(c.size() * whole.a.cols));
+  const auto part = [&](Index task, BlockedProduct<Tile>& blocked) {
+    const Range rows = part_of(c.rows, task % grid.rows, grid.rows, Tile::rows);
+    const Range cols = part_of(c.cols, task / grid.rows, grid.cols, Tile::cols);
+    if (rows.count == 0 || cols.count == 0) return;
+    Tile tile;
+    blocked.run(tile,
+                {.c = c.row_range(rows.first, rows.count),
+                 .a = whole.a.block(rows.first, rows.count, 0, whole.a.cols),
+                 .b = whole.b,
+                 .write = whole.write},
+                cols);
+  };
+  launch.for_each(grid.rows * grid.cols, [](Arena& arena) { return BlockedProduct<Tile>(arena); }, part);
+}
+
+}  // namespace canon::detail::inline CANON_ISA
