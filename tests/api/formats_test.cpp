@@ -10,7 +10,7 @@ TEST_CASE("api: matrices in blocks") {
   CHECK(size_of(DType::Q8, 64) == 68);
   CHECK(size_of(DType::Q4, 64) == 36);
   const LoadOptions options{.matrices = DType::Q8};
-  const DynamicModel model({.vocab = 5, .width = 32});
+  const DynamicModel model({.vocab = 5, .width = 32, .block = {BlockSpec{}}});
   const Parameters<float> narrow = with_matrices_as(*options.matrices, Parameters<float>(Cpu{}, model.layout()));
   CHECK(narrow.slices(Param{0})[0].type == DType::Q8);
 }

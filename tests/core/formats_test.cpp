@@ -61,7 +61,7 @@ TEST_CASE("a block refuses what its scale cannot hold") {
 }
 
 TEST_CASE("every layer runs with matrices in blocks, and gives the logits of their values") {
-  for (ModelSpec spec : {every_mixer_spec(), every_memory_spec(ResidualSpec::Kind::Mhc)}) {
+  for (ModelSpec spec : {hazards::every_mixer_spec(), hazards::every_memory_spec(ResidualSpec::Kind::Mhc)}) {
     spec.width = 32;
     const DynamicModel model(spec);
     const std::vector<Token> tokens = random_tokens(24, spec.vocab);

@@ -18,6 +18,7 @@ class AmxBf16Tile {
   static constexpr Index cols = Index{2} * tile_size;
   static constexpr Index depth_step = tile_size;
   // The rows of a take 34 KiB of the level-1 cache, and the block of b 512 KiB of the level-2 cache.
+  static constexpr Index block_lanes = 256;
   static constexpr Index block_cols = 512;
   static constexpr Index block_rows = rows;
 
@@ -60,8 +61,8 @@ class AmxBf16Tile {
       tiles_.template load<5>(a.row(tile_size) + k, a.stride * lane);
       tiles_.template add_bf16_product<2, 5, 6>();
       tiles_.template add_bf16_product<3, 5, 7>();
+      ahead.fetch_some(4);
     }
-    ahead.fetch_some();
     for_quarters([&](auto tile, float* sums) { tiles_.template store<tile>(sums, c.stride * lane); });
   }
 
@@ -81,8 +82,11 @@ class AmxIntegerTile {
   static constexpr int rows = tile_size;
   using Panel = PanelBlock<Unpacking, 2 * tile_size / Pack<float>::size>;
 
-  void multiply(View<float> y, View<const RoundedBlock> x, const Panel* panel, Write write) {
-    for (Index c = 0; c < y.cols; c += tile_size) multiply_square(y, x, panel, c / lanes, write);
+  void multiply(View<float> y, View<const RoundedBlock> x, const Panel* panel, Write write, Lookahead& ahead) {
+    for (Index c = 0; c < y.cols; c += tile_size) {
+      ahead.fetch_some(x.cols);
+      multiply_square(y, x, panel, c / lanes, write);
+    }
   }
 
  private:

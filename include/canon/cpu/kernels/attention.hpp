@@ -20,19 +20,23 @@ class AttentionPass {
         k_(spread_matrix<T>(arena, op.y.rows, size_)), v_(spread_matrix<T>(arena, op.y.rows, size_)), multiply_(arena) {
   }
 
-  void run(Sequence sequence, Index head) {
+  /// `next_head` will probably follow on this thread.
+  void run(Sequence sequence, Index head, Index next_head) {
     const Index kv_head = head / group_;
     KeyValues<T> keys{head_of(op_.in.k, sequence, kv_head, size_), head_of(op_.in.v, sequence, kv_head, size_),
                       op_.ring(op_.key_cache, sequence, kv_head), op_.ring(op_.value_cache, sequence, kv_head),
                       start_of(sequence, op_.positions)};
     if (sequence.length >= tiled_length) {
-      keys.k = gathered(k_, keys.k);
-      keys.v = gathered(v_, keys.v);
+      keys.k = k_;
+      keys.v = v_;
       for (Index t = 0; t < sequence.length; t += query_block<T>) {
-        const Sequence rows = queries_from<T>(sequence, t);
-        ahead_.expect({head_of(op_.in.q, queries_from<T>(sequence, t + rows.length), head, size_),
-                       head_of(op_.y, rows, head, size_)});
-        attend_block(rows, keys.start + t, head, keys);
+        const HeadBlock now{.rows = queries_from<T>(sequence, t), .head = head};
+        const HeadBlock next = block_after<T>(sequence, t, head, next_head, op_.in.heads());
+        gather(k_, t, now.in(op_.in.k, size_, group_));
+        gather(v_, t, now.in(op_.in.v, size_, group_));
+        ahead_.expect({next.in(op_.in.v, size_, group_), next.in(op_.in.k, size_, group_), next.in(op_.in.q, size_),
+                       now.in(op_.y, size_)});
+        attend_block(now.rows, keys.start + t, head, keys);
       }
     } else if (head % group_ == 0) {
       for (Index t = 0; t < sequence.length; ++t) attend_row(sequence.first + t, keys.start + t, head, keys);
@@ -47,12 +51,13 @@ class AttentionPass {
     const View<T> sums = sums_.columns(0, queries.cols);
     fill(sums, T{0});
     start_softmax(queries.cols);
-    keys.for_blocks(position - rule.span + 1, position + rows.length, key_block, [&](Index first, auto k, auto v) {
+    keys.for_tiles(position, rows.length, rule.span, [&](Index first, auto k, auto v, Index skipped) {
+      const Index width = queries.cols - skipped;
       const View<T> scores = scores_.row_range(0, k.rows).columns(0, queries.cols);
-      multiply_(scores, k, queries, Write::Overwrite, &ahead_);
-      rule.apply(scores, position - first);
-      for (Index c = 0; c < scores.cols; c += Pack<T>::size) update_softmax(scores, sums, c);
-      multiply_(sums, transposed(v), scores, Write::Add);
+      multiply_(scores.columns(skipped, width), k, queries.columns(skipped, width), Write::Overwrite, &ahead_);
+      rule.apply(scores.columns(skipped, width), position + skipped - first);
+      for (Index c = skipped; c < scores.cols; c += Pack<T>::size) update_softmax(scores, sums, c);
+      multiply_(sums.columns(skipped, width), transposed(v), scores.columns(skipped, width), Write::Add, &ahead_);
     });
     for (Index c = 0; c < sums.cols; c += Pack<T>::size) {
       scale_column(sums, c, T{1} / load(total_ + c));
@@ -138,7 +143,8 @@ void attention(const Launch& launch, const op::AttentionForward<T>& op) {
   launch.for_each(
       in.sequences.count() * in.heads(), [&](Arena& arena) { return AttentionPass<T, Multiplier>(arena, op); },
       [&](Index task, AttentionPass<T, Multiplier>& pass) {
-        pass.run(in.sequences.at(task / in.heads(), in.q.rows), task % in.heads());
+        const Index head = task % in.heads();
+        pass.run(in.sequences.at(task / in.heads(), in.q.rows), head, head + launch.cpu().threads());
       });
   if (!op.key_cache) return;
   // Only now, because in a ring the new keys replace ones that this call's first queries needed.
@@ -171,22 +177,32 @@ class AttentionBackwardPass {
     for (View<T>* view : {&k_, &v_, &dk_, &dv_}) *view = spread_matrix<T>(arena, op.y.rows, size_);
   }
 
-  void run(Sequence sequence, Index kv_head) {
-    const KeyValues<T> keys{gathered(k_, head_of(op_.in.k, sequence, kv_head, size_)),
-                            gathered(v_, head_of(op_.in.v, sequence, kv_head, size_))};
+  /// `next_kv_head` will probably follow on this thread.
+  void run(Sequence sequence, Index kv_head, Index next_kv_head) {
+    const KeyValues<T> keys{.k = k_, .v = v_};
     const View<T> dk = dk_.row_range(0, sequence.length);
     const View<T> dv = dv_.row_range(0, sequence.length);
     fill(dk, T{0});
     fill(dv, T{0});
     const Index group = op_.in.heads() / op_.in.kv_heads();
-    for (Index head = kv_head * group; head < (kv_head + 1) * group; ++head) {
+    const Index first_head = kv_head * group;
+    const Index last_head = first_head + group - 1;
+    for (Index head = first_head; head <= last_head; ++head) {
       for (Index t = 0; t < sequence.length; t += query_block<T>) {
-        const Sequence rows = queries_from<T>(sequence, t);
-        const auto next = [&](View<const T> view) {
-          return head_of(view, queries_from<T>(sequence, t + rows.length), head, size_);
-        };
-        ahead_.expect({next(op_.y), next(op_.dy), next(op_.in.q), head_of(op_.dq, rows, head, size_)});
-        block(rows, t, head, keys, dk, dv);
+        const HeadBlock now{.rows = queries_from<T>(sequence, t), .head = head};
+        const HeadBlock next =
+            block_after<T>(sequence, t, head, head < last_head ? head + 1 : next_kv_head * group, op_.in.heads());
+        if (head == first_head) {
+          gather(k_, t, now.in(op_.in.k, size_, group));
+          gather(v_, t, now.in(op_.in.v, size_, group));
+        }
+        ahead_.expect({});
+        if (head == last_head) ahead_.expect_first({now.in(op_.dk, size_, group), now.in(op_.dv, size_, group)});
+        if (next.head % group == 0)
+          ahead_.expect_first({next.in(op_.in.k, size_, group), next.in(op_.in.v, size_, group)});
+        ahead_.expect_first(
+            {next.in(op_.y, size_), next.in(op_.dy, size_), next.in(op_.in.q, size_), now.in(op_.dq, size_)});
+        block(now.rows, t, head, keys, dk, dv);
       }
     }
     assign(head_of(op_.dk, sequence, kv_head, size_), dk);
@@ -208,25 +224,29 @@ class AttentionBackwardPass {
       log_sum_[t] = t < rows.length ? op_.log_sum_exp(rows.first + t, head) : 0;
       mean_[t] = t < rows.length ? dot(dy_rows.row(t), &op_.y(rows.first + t, head * size_), size_) : 0;
     }
-    keys.for_blocks(position - rule.span + 1, position + rows.length, key_block, [&](Index first, auto k, auto v) {
-      const View<T> weights = weights_.row_range(0, k.rows).columns(0, queries.cols);
-      const View<T> dscores = dscores_.row_range(0, k.rows).columns(0, queries.cols);
-      multiply_(weights, k, queries, Write::Overwrite, &ahead_);
-      rule.apply(weights, position - first);
-      multiply_(dscores, v, dy, Write::Overwrite, &ahead_);
-      through_softmax(weights, dscores, rule.scale);
-      multiply_(dv.row_range(first, k.rows), weights.columns(0, rows.length), dy_rows, Write::Add);
-      multiply_(dk.row_range(first, k.rows), dscores.columns(0, rows.length), q_rows, Write::Add);
-      multiply_(dq, transposed(k), dscores, Write::Add);
+    keys.for_tiles(position, rows.length, rule.span, [&](Index first, auto k, auto v, Index skipped) {
+      const Index width = queries.cols - skipped;
+      const Index count = rows.length - skipped;
+      const View<T> weights = weights_.row_range(0, k.rows).columns(0, width);
+      const View<T> dscores = dscores_.row_range(0, k.rows).columns(0, width);
+      multiply_(weights, k, queries.columns(skipped, width), Write::Overwrite, &ahead_);
+      rule.apply(weights, position + skipped - first);
+      multiply_(dscores, v, dy.columns(skipped, width), Write::Overwrite, &ahead_);
+      through_softmax(weights, dscores, skipped, rule.scale);
+      multiply_(dv.row_range(first, k.rows), weights.columns(0, count), dy_rows.row_range(skipped, count), Write::Add,
+                &ahead_);
+      multiply_(dk.row_range(first, k.rows), dscores.columns(0, count), q_rows.row_range(skipped, count), Write::Add,
+                &ahead_);
+      multiply_(dq.columns(skipped, width), transposed(k), dscores, Write::Add, &ahead_);
     });
     transpose_into(head_of(op_.dq, rows, head, size_), View<const T>(dq.columns(0, rows.length)));
   }
 
   /// Turns scores into weights, and the gradient of the weights into that of q·k.
-  void through_softmax(const View<T> weights, const View<T> dscores, T scale) const {
+  void through_softmax(const View<T> weights, const View<T> dscores, Index first_query, T scale) const {
     for (Index c = 0; c < weights.cols; c += Pack<T>::size) {
-      const Pack<T> log_sum = load(log_sum_ + c);
-      const Pack<T> mean = load(mean_ + c);
+      const Pack<T> log_sum = load(log_sum_ + first_query + c);
+      const Pack<T> mean = load(mean_ + first_query + c);
       for (Index key = 0; key < weights.rows; ++key) {
         const Pack<T> weight = exp(load(&weights(key, c)) - log_sum);
         store(&weights(key, c), weight);
@@ -253,7 +273,7 @@ void attention(const Launch& launch, const op::AttentionBackward<T>& op) {
   launch.for_each(
       op.in.sequences.count() * heads, [&](Arena& arena) { return AttentionBackwardPass<T, Multiplier>(arena, op); },
       [&](Index task, AttentionBackwardPass<T, Multiplier>& pass) {
-        pass.run(op.in.sequences.at(task / heads, op.dy.rows), task % heads);
+        pass.run(op.in.sequences.at(task / heads, op.dy.rows), task % heads, task % heads + launch.cpu().threads());
       });
 }
 

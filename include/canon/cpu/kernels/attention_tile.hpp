@@ -30,11 +30,31 @@ Sequence queries_from(Sequence sequence, Index t) {
   return {sequence.first + t, std::min(query_block<T>, sequence.length - t)};
 }
 
-/// Copies one head's rows together. Where they lie, at the stride of all heads, they crowd into a few cache sets.
+/// Copies a block of one head's rows to their place in `buffer`, from row `t` on. Where they lie, at the stride of all
+/// heads, they crowd into a few cache sets.
 template <class T>
-View<const T> gathered(View<T> buffer, View<const T> rows) {
-  assign(buffer.row_range(0, rows.rows), rows);
-  return buffer.row_range(0, rows.rows);
+void gather(View<T> buffer, Index t, View<const T> rows) {
+  assign(buffer.row_range(t, rows.rows), rows);
+}
+
+/// A block of one head's queries, which is the unit of work and of fetching ahead.
+struct HeadBlock {
+  Sequence rows;
+  Index head;
+
+  /// Its part of a tensor in which `group` heads of queries share each head.
+  template <class T>
+  View<T> in(View<T> tensor, Index head_dim, Index group = 1) const {
+    return rows.length > 0 ? head_of(tensor, rows, head / group, head_dim) : View<T>{};
+  }
+};
+
+/// The block after the one at token `t`. After the last comes the first of `next_head`, unless that is past `heads`.
+template <class T>
+HeadBlock block_after(Sequence sequence, Index t, Index head, Index next_head, Index heads) {
+  if (t + query_block<T> < sequence.length)
+    return {.rows = queries_from<T>(sequence, t + query_block<T>), .head = head};
+  return {.rows = queries_from<T>(sequence, next_head < heads ? 0 : sequence.length), .head = next_head};
 }
 
 /// The keys and values of one head of one sequence: `start` earlier ones in a ring, then those of this call.
@@ -51,6 +71,17 @@ struct KeyValues {
       const Index row = cached ? p % cached_k.rows : p - start;
       count = std::min({block, end - p, cached ? std::min(start - p, cached_k.rows - row) : block});
       body(p, (cached ? cached_k : k).row_range(row, count), (cached ? cached_v : v).row_range(row, count));
+    }
+  }
+
+  /// Calls body(position, keys, values, skipped) for the tiles of `count` queries from position `first`. The first
+  /// `skipped` queries come before all of the tile's keys, and are left out of it.
+  void for_tiles(Index first, Index count, Index span, const auto& body) const {
+    constexpr Index half = 32;
+    const Index oldest = first - span + 1;
+    for (Index skipped = 0; skipped < count; skipped += half) {
+      for_blocks(skipped == 0 ? oldest : first + skipped, first + std::min(count, skipped + half), key_block,
+                 [&](Index position, auto keys, auto values) { body(position, keys, values, skipped); });
     }
   }
 };

@@ -22,7 +22,9 @@ struct VectorTile {
   static constexpr Index cols = product_cols<T>;
   /// The depth is filled with zeros up to a multiple of this many lanes.
   static constexpr Index depth_step = 1;
-  // A block of the right factor takes 256 KiB, so it stays in a level-2 cache while rows of the left pass by.
+  // A block of the right factor stays in the level-2 cache while rows of the left pass by. It takes 256 KiB, or twice
+  // that with AVX-512, whose processors have a larger cache.
+  static constexpr Index block_lanes = sizeof(Pack<T>) == 64 ? 512 : 256;
   static constexpr Index block_cols = 1024 / bytes_of<T>;
   static constexpr Index block_rows = 48;
 
@@ -31,45 +33,60 @@ struct VectorTile {
   }
 };
 
+/// The rows and columns of the right factor, as it is stored, that a block of the product reads.
+struct RightBlock {
+  Range rows, cols;
+
+  static RightBlock of(const Right& b, Range depth, Range cols) {
+    return b.transposed ? RightBlock{.rows = cols, .cols = depth} : RightBlock{.rows = depth, .cols = cols};
+  }
+  View<const std::byte> bytes_in(const AnyView& b) const {
+    return {static_cast<const std::byte*>(b.row(rows.first)) + size_of(b.type, cols.first), rows.count,
+            size_of(b.type, cols.count), size_of(b.type, b.stride)};
+  }
+};
+
 /// One thread's share of a product, with its packing buffers.
 template <class Tile>
 class BlockedProduct {
  public:
   using T = typename Tile::Scalar;
-  static constexpr Index block_lanes = 256;
   static constexpr Index steps_per_lane = Tile::factors == Factors::Paired ? 2 : 1;
 
   explicit BlockedProduct(Arena& arena)
-      : panels_(arena.take<T>(block_lanes * Tile::block_cols)),
-        left_(spread_matrix<T>(arena, Tile::block_rows, block_lanes)) {}
+      : panels_(arena.take<T>(Tile::block_lanes * Tile::block_cols)),
+        left_(spread_matrix<T>(arena, Tile::block_rows, Tile::block_lanes)) {}
 
-  /// Computes at most Tile::block_cols columns of a product.
-  void run(Tile& tile, const Product<T>& product, Range cols) {
+  /// Computes at most Tile::block_cols columns of a product. `next_cols` are those that will probably follow.
+  void run(Tile& tile, const Product<T>& product, Range cols, Range next_cols = {}) {
     const auto& [c, a, b, write] = product;
-    const Index blocks = ceil_div(a.cols, block_lanes * steps_per_lane);
+    const Index lanes = a.col_step == 1 ? Tile::block_lanes : transposed_lanes;
+    const Index blocks = ceil_div(a.cols, lanes * steps_per_lane);
+    const auto depth_of = [&](Index i) {
+      return part_of(a.cols, i % blocks, blocks, 2 * std::max(Pack<T>::size, Tile::depth_step));
+    };
     for (Index i = 0; i < blocks; ++i) {
-      const Range depth = part_of(a.cols, i, blocks, 2 * std::max(Pack<T>::size, Tile::depth_step));
-      const Range down = b.transposed ? cols : depth;
-      const Range across = b.transposed ? depth : cols;
-      if (has_blocks(b.view.type)) {
-        pack(Decoded<T>{.matrix = b.view,
-                        .first_row = down.first,
-                        .rows = down.count,
-                        .first_col = across.first,
-                        .cols = across.count},
-             b.transposed);
-      } else {
-        with_type(b.view.type, [&]<class Stored>(Stored) {
-          const auto block = b.view.template as<Stored>().row_range(down.first, down.count);
-          pack(Widened<T, Stored>{block.columns(across.first, across.count)}, b.transposed);
-        });
-      }
-      multiply_block(tile, c.columns(cols.first, cols.count), a.block(0, a.rows, depth.first, depth.count),
-                     i == 0 ? write : Write::Add);
+      const Range depth = depth_of(i);
+      const Range next_depth = depth_of(i + 1);
+      pack_block(b, RightBlock::of(b, depth, cols));
+      multiply_block(
+          tile, c.columns(cols.first, cols.count), a.block(0, a.rows, depth.first, depth.count),
+          i == 0 ? write : Write::Add,
+          {.left = a.block(0, std::min(a.rows, Tile::block_rows), next_depth.first, next_depth.count).stored(),
+           .right = RightBlock::of(b, next_depth, i + 1 < blocks ? cols : next_cols).bytes_in(b.view)});
     }
   }
 
  private:
+  /// A transposed left factor takes a cache line for each step, so less of its depth fits the cache.
+  static constexpr Index transposed_lanes = 256;
+
+  /// What the next block starts by reading.
+  struct Coming {
+    View<const T> left;
+    View<const std::byte> right;
+  };
+
   static Index padded_lanes(Index depth) { return round_up(ceil_div(depth, steps_per_lane), Tile::depth_step); }
 
   /// A reader of `values` in the tile's form. The product's depth runs Across its columns, or else down its rows.
@@ -98,6 +115,21 @@ class BlockedProduct {
     }
   }
 
+  void pack_block(const Right& b, const RightBlock& block) {
+    if (has_blocks(b.view.type)) {
+      return pack(Decoded<T>{.matrix = b.view,
+                             .first_row = block.rows.first,
+                             .rows = block.rows.count,
+                             .first_col = block.cols.first,
+                             .cols = block.cols.count},
+                  b.transposed);
+    }
+    with_type(b.view.type, [&]<class Stored>(Stored) {
+      const auto rows = b.view.template as<Stored>().row_range(block.rows.first, block.rows.count);
+      pack(Widened<T, Stored>{rows.columns(block.cols.first, block.cols.count)}, b.transposed);
+    });
+  }
+
   /// Some rows of the left factor, as the tiles will read them `reuses` times.
   Strided<T> prepared(const Strided<T>& a, Index reuses) {
     const bool is_transposed = a.col_step != 1;
@@ -112,14 +144,18 @@ class BlockedProduct {
     return left;
   }
 
-  void multiply_block(Tile& tile, View<T> c, const Strided<T>& a, Write write) {
+  void multiply_block(Tile& tile, View<T> c, const Strided<T>& a, Write write, const Coming& coming) {
     const Index panels = ceil_div(c.cols, Tile::cols);
     const auto rows_from = [&](Index r) { return a.block(r, std::min(Tile::block_rows, c.rows - r), 0, a.cols); };
+    // The right factor's next block is fetched during the last passes, so that it pushes little out of the cache.
+    const Index last_passes = std::min<Index>(ceil_div(c.rows, Tile::block_rows), 8);
     for (Index r = 0; r < c.rows; r += Tile::block_rows) {
       const Strided<T> left = prepared(rows_from(r), panels);
       const Index next = r + Tile::block_rows;
-      ahead_.expect({next < c.rows ? rows_from(next).stored() : View<const T>{}},
-                    panels * Tile::block_rows / Tile::rows);
+      const Index pass = last_passes - ceil_div(c.rows - r, Tile::block_rows);
+      const Range share = pass < 0 ? Range{} : part_of(coming.right.rows, pass, last_passes);
+      ahead_.expect(
+          {coming.right.row_range(share.first, share.count), next < c.rows ? rows_from(next).stored() : coming.left});
       tile.multiply(c.row_range(r, left.rows), left,
                     {.data = panels_, .stride = Tile::cols, .step = Tile::cols * left.cols}, write, ahead_);
     }
@@ -149,9 +185,13 @@ void blocked_product(const Cpu& cpu, const Product<typename Tile::Scalar>& whole
   const Launch launch(cpu, scratch);
   const auto& c = whole.c;
   const Grid grid = grid_for(c.rows, c.cols, Tile::block_cols, launch.parts_for(c.size() * whole.a.cols));
+  const Index tasks = grid.rows * grid.cols;
+  const auto cols_of = [&](Index task) {
+    return task < tasks ? part_of(c.cols, task / grid.rows, grid.cols, Tile::cols) : Range{};
+  };
   const auto part = [&](Index task, BlockedProduct<Tile>& blocked) {
     const Range rows = part_of(c.rows, task % grid.rows, grid.rows, Tile::rows);
-    const Range cols = part_of(c.cols, task / grid.rows, grid.cols, Tile::cols);
+    const Range cols = cols_of(task);
     if (rows.count == 0 || cols.count == 0) return;
     Tile tile;
     blocked.run(tile,
@@ -159,9 +199,9 @@ void blocked_product(const Cpu& cpu, const Product<typename Tile::Scalar>& whole
                  .a = whole.a.block(rows.first, rows.count, 0, whole.a.cols),
                  .b = whole.b,
                  .write = whole.write},
-                cols);
+                cols, cols_of(task + cpu.threads()));
   };
-  launch.for_each(grid.rows * grid.cols, [](Arena& arena) { return BlockedProduct<Tile>(arena); }, part);
+  launch.for_each(tasks, [](Arena& arena) { return BlockedProduct<Tile>(arena); }, part);
 }
 
 }  // namespace canon::detail::inline CANON_ISA

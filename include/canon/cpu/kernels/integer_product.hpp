@@ -89,11 +89,10 @@ class IntegerProduct {
     Tile tile;
     for (Index c = 0; c < w.rows; c += Panel::cols) {
       pack(rows_from(c));
-      ahead_.expect({c + Panel::cols < w.rows ? rows_from(c + Panel::cols) : View<const Block>{}}, x.rows / Tile::rows);
+      ahead_.expect({c + Panel::cols < w.rows ? rows_from(c + Panel::cols) : View<const Block>{}});
       for (Index r = 0; r < y.rows; r += Tile::rows) {
-        ahead_.fetch_some();
         tile.multiply(y.row_range(r, std::min<Index>(Tile::rows, y.rows - r)).columns(c, rows_from(c).rows),
-                      x.row_range(r, Tile::rows), panel_, write);
+                      x.row_range(r, Tile::rows), panel_, write, ahead_);
       }
     }
   }

@@ -160,8 +160,10 @@ template <std::size_t Rows, std::size_t Packs>
 CANON_INLINE TileSums<Rows, Packs> starting_tile(View<float> y, Index c, Write write) {
   TileSums<Rows, Packs> sums;
   for (Index r = 0; r < Index{Rows}; ++r) {
-    for (Index p = 0; p < Index{Packs}; ++p) sums[r][p] = starting_sums(y, r, c + p * Pack<float>::size, write);
-    if (r < y.rows) __builtin_prefetch(y.row(r) + c);
+    for (Index p = 0; p < Index{Packs}; ++p) {
+      sums[r][p] = starting_sums(y, r, c + p * Pack<float>::size, write);
+      if (r < y.rows) fetch_ahead(y.row(r) + c, p * bytes_of<Pack<float>>);
+    }
   }
   return sums;
 }
@@ -183,9 +185,10 @@ struct VectorIntegerTile {
 
   /// x has `rows` rows of blocks, and the panel has a block for each of its columns. y may be smaller than the tile.
   [[gnu::noinline, gnu::flatten]] static void multiply(const View<float> y, const View<const RoundedBlock> x,
-                                                       const Panel* panel, Write write) {
+                                                       const Panel* panel, Write write, Lookahead& ahead) {
     auto totals = starting_tile<rows, packs>(y, 0, write);
     for (Index b = 0; b < x.cols; ++b) {
+      ahead.fetch_one();
       std::array<std::array<BlockSums<Block>, packs>, rows> sums;
       const auto for_sums = [&](const auto& body) {
         CANON_UNROLL

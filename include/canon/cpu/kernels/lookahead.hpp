@@ -13,47 +13,53 @@ CANON_INLINE void fetch_ahead(const void* place, Index bytes) {
 }
 
 /// The rows of a head or of a block are too short and far apart for the processor to see them coming, and a burst of
-/// prefetches stalls as long as the loads would. So products ask for a few lines before each register tile.
+/// prefetches stalls as long as the loads would. So the innermost loops of products ask for one line at a time.
 class Lookahead {
  public:
-  /// Replaces what is still to be fetched, last view first. Views may be absent. Given the `calls` of fetch_some that
-  /// will follow, it spreads the lines over them.
-  void expect(std::initializer_list<Extent> views, Index calls = 0) {
-    Index lines = count_ = offset_ = 0;
+  /// Replaces what is still to be fetched, last view first. Views may be absent.
+  void expect(std::initializer_list<Extent> views) {
+    line_ = row_end_ = 0;
+    count_ = 0;
+    expect_first(views);
+  }
+  /// Adds views, which go before the others.
+  [[gnu::noinline]] void expect_first(std::initializer_list<Extent> views) {
     for (const Extent& view : views) {
       if (view.rows * view.cols == 0) continue;
-      views_.at(count_++) = {view.start, view.rows, view.cols * view.element, view.stride * view.element};
-      lines += view.rows * (ceil_div(view.cols * view.element, line) + 1);
+      views_.at(count_++) = {.start = view.start,
+                             .count = view.rows,
+                             .bytes = view.cols / view.block * view.element,
+                             .stride = view.stride / view.block * view.element};
     }
-    pace_ = calls > 0 ? std::min<Index>(ceil_div(lines, calls), 48) : 8;
   }
 
-  void fetch_some() {
-    for (Index left = pace_; left > 0 && count_ > 0; --left) {
+  CANON_INLINE void fetch_one() {
+    if (line_ >= row_end_) {
+      if (count_ == 0) return;
       Rows& rows = views_[count_ - 1];
-      for (; offset_ < rows.bytes && left > 0; offset_ += line, --left) fetch(rows.start + offset_);
-      if (offset_ < rows.bytes) return;
-      fetch(rows.start + rows.bytes - 1);
-      offset_ = 0;
+      line_ = rows.start / line_bytes * line_bytes;
+      row_end_ = rows.start + rows.bytes;
       rows.start += rows.stride;
-      if (--rows.count == 0) --count_;
+      count_ -= --rows.count == 0 ? 1 : 0;
     }
+    __builtin_prefetch(reinterpret_cast<const void*>(line_), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+    line_ += line_bytes;
+  }
+  void fetch_some(Index lines) {
+    for (Index i = 0; i < lines; ++i) fetch_one();
   }
 
  private:
-  static constexpr Index line = Arena::alignment;
+  static constexpr std::uintptr_t line_bytes = Arena::alignment;
 
   struct Rows {
     std::uintptr_t start;
     Index count, bytes, stride;
   };
 
-  static void fetch(std::uintptr_t address) {
-    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
-  }
-
+  std::uintptr_t line_ = 0, row_end_ = 0;
   std::array<Rows, 10> views_{};
-  Index pace_ = 0, count_ = 0, offset_ = 0;
+  Index count_ = 0;
 };
 
 }  // namespace canon::detail::inline CANON_ISA

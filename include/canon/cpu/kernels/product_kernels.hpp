@@ -25,7 +25,7 @@ class AmxMultiplier {
                   Lookahead* ahead = nullptr) {
     using Tile = AmxBf16Tile<Tiles>;
     if (!tile_) tile_.emplace();
-    if (ahead != nullptr) ahead->fetch_some();
+    if (ahead != nullptr) ahead->fetch_some(8);
     for (Index col = 0; col < c.cols; col += Tile::block_cols) {
       blocked_.run(*tile_, {.c = c, .a = a, .b = {.view = b}, .write = write},
                    {.first = col, .count = std::min(Tile::block_cols, c.cols - col)});

@@ -18,6 +18,9 @@ inline constexpr int product_packs = vector_registers / 8;
 template <class T>
 inline constexpr Index product_cols = product_packs * Pack<T>::size;
 
+/// A tile fetches one line ahead in this many steps, which is about every 50 cycles.
+inline constexpr Index steps_per_fetch = 16 / product_packs;
+
 /// A right factor whose columns come in panels of product_cols, `step` elements apart.
 template <class T>
 struct Panels {
@@ -40,7 +43,7 @@ View<T> spread_matrix(Arena& arena, Index rows, Index cols) {
 
 template <class T, bool Bf16Pairs, int Rows, int Packs, class Lanes>
 [[gnu::noinline]] void register_tile(const T* a, Index row_step, Index col_step, Index depth, const T* b,
-                                     Index b_stride, T* c, Index c_stride, Write write, Lanes lanes) {
+                                     Index b_stride, T* c, Index c_stride, Write write, Lanes lanes, Lookahead* ahead) {
   std::array<std::array<Pack<T>, Packs>, Rows> sums;
   CANON_UNROLL
   for (int r = 0; r < Rows; ++r) {
@@ -51,6 +54,7 @@ template <class T, bool Bf16Pairs, int Rows, int Packs, class Lanes>
     }
   }
   for (Index k = 0; k < depth; ++k, a += col_step, b += b_stride) {
+    if (k % steps_per_fetch == 0 && ahead != nullptr) ahead->fetch_one();
     std::array<Pack<T>, Packs> right;
     CANON_UNROLL
     for (int p = 0; p < Packs; ++p) right[p] = load(b + p * Pack<T>::size, lanes);
@@ -88,10 +92,9 @@ template <bool Bf16Pairs = false, class T>
         left > product_rows && left < Index{2} * product_rows ? (left + 1) / 2 : std::min<Index>(left, product_rows);
     with_constant<product_rows>(height, [&](auto rows) {
       const auto tile = [&]<class Lanes>(auto packs, const T* from, Index col, Lanes lanes) {
-        if (ahead != nullptr) ahead->fetch_some();
         register_tile<T, Bf16Pairs, decltype(rows)::value, packs, Lanes>(a.data + r * a.row_step, a.row_step,
                                                                          a.col_step, a.cols, from, b.stride,
-                                                                         c.row(r) + col, c.stride, write, lanes);
+                                                                         c.row(r) + col, c.stride, write, lanes, ahead);
       };
       Index offset = 0;
       Index col = 0;
