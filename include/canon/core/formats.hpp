@@ -31,8 +31,10 @@ template <Storage To, Storage From>
 To convert_in_range(From value, std::string_view label) {
   const To result = convert<To>(value);
   if constexpr (sizeof(To) <= sizeof(From) && !std::same_as<To, From>) {
-    if (is_infinite(convert<double>(result)) && !is_infinite(convert<double>(value)))
-      fail(label, " holds ", convert<double>(value), ", which is too large for ", format_of(dtype_of<To>).file_name);
+    const auto wide = convert<double>(value);
+    const bool fits_any_type = wide >= -65504 && wide <= 65504;
+    if (!fits_any_type && is_infinite(convert<double>(result)) && !is_infinite(wide))
+      fail(label, " holds ", wide, ", which is too large for ", format_of(dtype_of<To>).file_name);
   }
   return result;
 }

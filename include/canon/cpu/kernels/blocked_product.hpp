@@ -133,9 +133,15 @@ class BlockedProduct {
   /// Some rows of the left factor, as the tiles will read them `reuses` times.
   Strided<T> prepared(const Strided<T>& a, Index reuses) {
     const bool is_transposed = a.col_step != 1;
-    // A transposed factor takes a cache line for each step, so a copy pays if enough columns reuse it.
-    if (Tile::factors == Factors::Exact && (!is_transposed || reuses <= 4)) return a;
+    // A transposed factor takes a cache line for each step, so turning it pays if enough columns reuse it.
+    const bool stays_as_stored = !is_transposed || reuses <= 4;
+    if (Tile::factors == Factors::Exact && stays_as_stored) return a;
     const Widened<T, T> values{a.stored()};
+    if (Tile::factors == Factors::Rounded && is_transposed && stays_as_stored) {
+      const View<T> rounded{left_.data, a.cols, a.rows, Tile::block_rows};
+      copy_lanes(rounded, as_factor<true>(values));
+      return transposed(rounded);
+    }
     const View<T> left = left_.row_range(0, a.rows).columns(0, padded_lanes(a.cols));
     const Index lanes = ceil_div(a.cols, steps_per_lane);
     is_transposed ? transpose_lanes(left.columns(0, lanes), as_factor<false>(values))

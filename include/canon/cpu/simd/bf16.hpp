@@ -57,6 +57,8 @@ CANON_INLINE Pack<float> mul_add_bf16(Pack<float> a, Pack<float> b, Pack<float> 
 }
 #else
 inline constexpr bool has_bf16_dot = false;
+/// Only code that is never instantiated names this.
+Pack<float> mul_add_bf16(Pack<float> a, Pack<float> b, Pack<float> c);
 #endif
 #endif
 

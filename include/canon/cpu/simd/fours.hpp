@@ -41,10 +41,11 @@ CANON_INLINE Bits load_apart(const std::byte* first) {
   return load_apart(first, Step);
 }
 
-/// Makes each group of four lanes from those `Picks` of the same group: 0 to 3 are of `a`, and 4 to 7 of `b`.
-template <std::array<int, 4> Picks, int... Lane>
+/// Makes each group of four lanes from lanes A to D of the same group: 0 to 3 are of `a`, and 4 to 7 of `b`.
+template <int A, int B, int C, int D, int... Lane>
 CANON_INLINE Bits pick_lanes(Bits a, Bits b, std::integer_sequence<int, Lane...>) {
-  return __builtin_shufflevector(a, b, (Lane / 4 * 4 + Picks[Lane % 4] % 4 + Picks[Lane % 4] / 4 * sizeof...(Lane))...);
+  constexpr std::array picks{A, B, C, D};
+  return __builtin_shufflevector(a, b, (Lane / 4 * 4 + picks[Lane % 4] % 4 + picks[Lane % 4] / 4 * sizeof...(Lane))...);
 }
 
 /// Adds the two halves of a vector of floats until four lanes are left.
@@ -66,13 +67,13 @@ CANON_INLINE std::array<T, 4> sum_each(Pack<T> a, Pack<T> b, Pack<T> c, Pack<T> 
   if constexpr (std::same_as<T, float> && Pack<T>::size % 4 == 0) {
     constexpr auto lanes = std::make_integer_sequence<int, Pack<T>::size>{};
     const auto mixed = [&](Pack<T> x, Pack<T> y) {
-      return bits_of(from_bits(pick_lanes<{0, 4, 1, 5}>(bits_of(x), bits_of(y), lanes)) +
-                     from_bits(pick_lanes<{2, 6, 3, 7}>(bits_of(x), bits_of(y), lanes)));
+      return bits_of(from_bits(pick_lanes<0, 4, 1, 5>(bits_of(x), bits_of(y), lanes)) +
+                     from_bits(pick_lanes<2, 6, 3, 7>(bits_of(x), bits_of(y), lanes)));
     };
     const Bits ab = mixed(a, b);
     const Bits cd = mixed(c, d);
     const Pack<T> all =
-        from_bits(pick_lanes<{0, 1, 4, 5}>(ab, cd, lanes)) + from_bits(pick_lanes<{2, 3, 6, 7}>(ab, cd, lanes));
+        from_bits(pick_lanes<0, 1, 4, 5>(ab, cd, lanes)) + from_bits(pick_lanes<2, 3, 6, 7>(ab, cd, lanes));
     return std::bit_cast<std::array<T, 4>>(sum_of_fours(all.native));
   } else {
     return {sum(a), sum(b), sum(c), sum(d)};

@@ -95,14 +95,14 @@ CANON_INLINE void load_quads(std::array<Bits, 4>& quads, const std::byte* first,
     constexpr auto lanes = std::make_integer_sequence<int, Size>{};
     CANON_UNROLL
     for (int i = 0; i < 4; ++i) quads[i] = load_apart(first + i * step, 4 * step);
-    const Bits front01 = pick_lanes<{0, 4, 1, 5}>(quads[0], quads[1], lanes);
-    const Bits back01 = pick_lanes<{2, 6, 3, 7}>(quads[0], quads[1], lanes);
-    const Bits front23 = pick_lanes<{0, 4, 1, 5}>(quads[2], quads[3], lanes);
-    const Bits back23 = pick_lanes<{2, 6, 3, 7}>(quads[2], quads[3], lanes);
-    quads[0] = pick_lanes<{0, 1, 4, 5}>(front01, front23, lanes);
-    quads[1] = pick_lanes<{2, 3, 6, 7}>(front01, front23, lanes);
-    quads[2] = pick_lanes<{0, 1, 4, 5}>(back01, back23, lanes);
-    quads[3] = pick_lanes<{2, 3, 6, 7}>(back01, back23, lanes);
+    const Bits front01 = pick_lanes<0, 4, 1, 5>(quads[0], quads[1], lanes);
+    const Bits back01 = pick_lanes<2, 6, 3, 7>(quads[0], quads[1], lanes);
+    const Bits front23 = pick_lanes<0, 4, 1, 5>(quads[2], quads[3], lanes);
+    const Bits back23 = pick_lanes<2, 6, 3, 7>(quads[2], quads[3], lanes);
+    quads[0] = pick_lanes<0, 1, 4, 5>(front01, front23, lanes);
+    quads[1] = pick_lanes<2, 3, 6, 7>(front01, front23, lanes);
+    quads[2] = pick_lanes<0, 1, 4, 5>(back01, back23, lanes);
+    quads[3] = pick_lanes<2, 3, 6, 7>(back01, back23, lanes);
   } else {
     for (Index c = 0; c < Size; ++c) {
       for (Index j = 0; j < 4; ++j) quads[j][c] = repeated_quad(first + c * step + 4 * j)[0];
