@@ -103,7 +103,7 @@ class AttentionPass {
     const Index widest = op_.in.rule.span(first_head + group_ - 1);
     keys.for_blocks(position - widest + 1, position + 1, block, [&](Index first, auto k, auto v) {
       const View<T> scores{scores_.data, group_, k.rows, block};
-      multiply_dots(scores, q, k, Write::Overwrite);
+      multiply_dots(scores, q, k, Write::Overwrite, bytes_between(k.data, v.data));  // Fetches the values too.
       for (Index h = 0; h < group_; ++h) {
         const HeadRule<T> rule(op_.in, first_head + h);
         T* head_scores = scores.row(h);

@@ -16,7 +16,7 @@ inline constexpr int dot_outputs = 4;
 /// The outputs go to every `step`th column of y.
 template <int Rows, int Outputs, class T, class Stored>
 [[gnu::noinline]] void dot_tile(const View<const T> x, const View<const Stored> w, const View<T> y, Index step,
-                                Write write) {
+                                Write write, Index fetch_distance) {
   std::array<std::array<Pack<T>, dot_outputs>, Rows> sums;
   CANON_UNROLL
   for (int r = 0; r < Rows; ++r) sums[r] = {T{0}, T{0}, T{0}, T{0}};
@@ -26,6 +26,7 @@ template <int Rows, int Outputs, class T, class Stored>
     for (int r = 0; r < Rows; ++r) left[r] = load(x.row(r) + k, lanes);
     CANON_UNROLL
     for (int o = 0; o < Outputs; ++o) {
+      fetch_ahead(w.row(o) + k, fetch_distance);
       const Pack<T> right = load_as<T>(w.row(o) + k, lanes);
       CANON_UNROLL
       for (int r = 0; r < Rows; ++r) sums[r][o] = mul_add(left[r], right, sums[r][o]);
@@ -41,15 +42,16 @@ template <int Rows, int Outputs, class T, class Stored>
 
 /// y = x·wᵀ or y += x·wᵀ. A tile takes one row from each quarter of w. The processor then fetches ahead in four long
 /// streams, which read 1.4 times as fast as neighbouring rows did with the best prefetch instructions.
+/// For each part of w that it reads, it fetches what lies `fetch_distance` bytes further.
 template <class T, class Stored>
-void multiply_dots(View<T> y, View<const T> x, View<const Stored> w, Write write) {
+void multiply_dots(View<T> y, View<const T> x, View<const Stored> w, Write write, Index fetch_distance = 1024) {
   const Index quarter = w.rows / dot_outputs;
   const auto tile = [&](auto outputs, Index first) {
     for (Index r = 0; r < x.rows; r += dot_rows) {
       with_constant<dot_rows>(std::min<Index>(dot_rows, x.rows - r), [&](auto rows) {
         dot_tile<rows, decltype(outputs)::value, T, Stored>(
             x.row_range(r, rows), {w.row(first), outputs, w.cols, quarter * w.stride},
-            y.row_range(r, rows).columns(first, y.cols - first), quarter, write);
+            y.row_range(r, rows).columns(first, y.cols - first), quarter, write, fetch_distance);
       });
     }
   };

@@ -19,7 +19,10 @@ struct RoundedGroup {
 };
 
 /// The first block of a group. The last group of a row starts early if it would otherwise run past the end.
-inline Index group_start(Index group, Index blocks) { return std::min(group * group_blocks, blocks - group_blocks); }
+inline Index group_start(Index group, Index blocks) {
+  const Index last = blocks - group_blocks;
+  return group * group_blocks < last ? group * group_blocks : last;
+}
 
 /// Regroups a row of at least group_blocks blocks. A block that two groups share is zero in the second.
 [[gnu::noinline]] inline void regroup(std::span<RoundedGroup> groups, std::span<const RoundedBlock> blocks) {
@@ -45,10 +48,13 @@ CANON_INLINE void integer_dots(float* y, Index step, std::span<const RoundedGrou
                                Write write) {
   using Unpacking = Quads<Block>;
   std::array<Pack<float>, 4> totals{0.0F, 0.0F, 0.0F, 0.0F};
+  const auto* start = reinterpret_cast<const std::byte*>(w.data);
+  const Index row_bytes = w.stride * bytes_of<Block>;
   for (Index g = 0; g < std::ssize(x); ++g) {
+    const std::byte* first_row = start + group_start(g, w.cols) * bytes_of<Block>;
     CANON_UNROLL
     for (int o = 0; o < Outputs; ++o) {
-      const auto* blocks = reinterpret_cast<const std::byte*>(&w(o, group_start(g, w.cols)));
+      const std::byte* blocks = first_row + o * row_bytes;
       CANON_UNROLL
       for (Index at = 0; at < group_blocks * bytes_of<Block>; at += Arena::alignment) fetch_ahead(blocks, at + 384);
       BlockSums<Block> sums;

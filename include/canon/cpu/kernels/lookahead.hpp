@@ -12,6 +12,11 @@ CANON_INLINE void fetch_ahead(const void* place, Index bytes) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(place) + bytes));
 }
 
+/// How far `to` lies after `from`, which need not be in the same object.
+inline Index bytes_between(const void* from, const void* to) {
+  return static_cast<Index>(reinterpret_cast<std::uintptr_t>(to) - reinterpret_cast<std::uintptr_t>(from));
+}
+
 /// The rows of a head or of a block are too short and far apart for the processor to see them coming, and a burst of
 /// prefetches stalls as long as the loads would. So the innermost loops of products ask for one line at a time.
 class Lookahead {
