@@ -200,6 +200,10 @@ TEST_CASE("selective scans") {
   check(SelectiveScanCase{{0, 1, 1, 40}, 19, 5});
   check(SelectiveScanCase{{0, 530, 790}, 27, 2});
   check(SelectiveScanCase{{0, 64}, 8, 4, 90});
+  check(SelectiveScanCase{.offsets = {0, 9}, .channels = 8, .size = 1, .largest_step = 1e4});
+  // Threads share the channels: one has none, and then each has several strips.
+  check(SelectiveScanCase{.offsets = {0, 258, 261}, .channels = 20, .size = 7});
+  check(SelectiveScanCase{.offsets = {0, 7, 9}, .channels = 3100, .size = 2});
 }
 
 TEST_CASE("a wrong kernel fails its check") {

@@ -1,169 +1,225 @@
+// Mamba-1's scan, whose recurrence is in ops/selective_scan.hpp. Channels are independent, so threads share them out.
 #pragma once
 
-#include <canon/cpu/kernels/launch.hpp>
-#include <canon/cpu/simd/math.hpp>
-#include <canon/ops/selective_scan.hpp>
+#include <canon/cpu/kernels/partial_sums.hpp>
+#include <canon/cpu/kernels/selective_tile.hpp>
 
 namespace canon::detail::inline CANON_ISA {
 
-/// The recurrence for one pack of channels, whose state is a pack for each of its N rows.
+/// Channels that go through the tokens together. A strip holds its part of an [N, C] matrix as a row of N packs for
+/// each pack of channels.
 template <class T>
-struct SelectivePack {
-  op::SelectiveTensors<const T> in;
-  Index size;  ///< N
-  T* rates;    ///< -exp(a_log)
-  Index c = 0;
-  Part lanes{};
-
-  SelectivePack(Arena& arena, const op::SelectiveTensors<const T>& inputs)
-      : in(inputs), size(inputs.b.cols), rates(arena.take<T>(size * Pack<T>::size)) {}
-
-  static Pack<T> get(const T* packs, Index i) { return load(packs + i * Pack<T>::size); }
-  static void put(T* packs, Index i, Pack<T> value) { store(packs + i * Pack<T>::size, value); }
-
-  void start(View<const T> a_log, Index pack) {
-    c = pack * Pack<T>::size;
-    lanes = {std::min(Pack<T>::size, a_log.cols - c)};
-    for (Index i = 0; i < size; ++i) put(rates, i, -exp(at(a_log, i)));
-  }
-  Pack<T> at(View<const T> view, Index row) const { return load(&view(row, c), lanes); }
-
-  /// An absent state reads as zeros, and takes nothing.
-  void read(T* packs, View<const T> state) const {
-    for (Index i = 0; i < size; ++i) put(packs, i, state ? at(state, i) : T{0});
-  }
-  void write(View<T> state, const T* packs) const {
-    for (Index i = 0; i < state.rows; ++i) store(&state(i, c), get(packs, i), lanes);
-  }
-
-  /// Returns the output of token t. The two states may be the same.
-  Pack<T> advance(T* next, const T* state, Index t) const {
-    const Pack<T> step = at(in.step, t);
-    const Pack<T> input = step * at(in.x, t);
-    Pack<T> y(0);
-    for (Index i = 0; i < size; ++i) {
-      const Pack<T> value = mul_add(exp(get(rates, i) * step), get(state, i), input * in.b(t, i));
-      put(next, i, value);
-      y = mul_add(value, Pack<T>(in.c(t, i)), y);
-    }
-    return y;
-  }
-};
-
-template <class T>
-void kernel(const Launch& launch, const op::SelectiveScanForward<T>& op) {
-  const Index size = op.a_log.rows;
-  const Index packs = ceil_div(op.y.cols, Pack<T>::size);
-  const Index parts = launch.parts_for(op.y.size() * size);
-  const auto make_scratch = [&](Arena& arena) {
-    return std::pair{SelectivePack<T>(arena, op.in), arena.take<T>(size * Pack<T>::size)};
-  };
-  // The state passes through memory between blocks of tokens, which keeps a block's inputs in cache for every pack.
-  const View<T> carried = launch.arena().matrix<T>(size, op.y.cols);
-  launch.for_each(parts, make_scratch, [&](Index part, auto& scratch) {
-    auto& [pack, state] = scratch;
-    const Range part_packs = part_of(packs, part, parts);
-    for (Index i = 0; i < op.sequences.count(); ++i) {
-      const Sequence sequence = op.sequences.at(i, op.y.rows);
-      const View<T> kept = slot_rows(op.state, sequence.slot, size);
-      for (Index first = 0; first < sequence.length; first += op::checkpoint_interval) {
-        for (Index p = part_packs.first; p < part_packs.end(); ++p) {
-          pack.start(op.a_log, p);
-          pack.read(state, kept || first == 0 ? kept : carried);
-          pack.write(checkpoint_of(op.checkpoints, size, i, sequence, first), state);
-          for (Index t = first; t < std::min(first + op::checkpoint_interval, sequence.length); ++t) {
-            store(&op.y(sequence.first + t, pack.c), pack.advance(state, state, sequence.first + t), pack.lanes);
-          }
-          pack.write(kept ? kept : carried, state);
-        }
-      }
-    }
-  });
-}
-
-/// Sequences go one after another, because all of them add to da_log.
-template <class T>
-class SelectiveBackwardPass {
+class SelectiveStrip {
  public:
-  SelectiveBackwardPass(Arena& arena, const op::SelectiveScanBackward<T>& op)
-      : op_(op), pack_(arena, op.in), size_(op.a_log.rows), carried_(arena.matrix<T>(size_, op.dy.cols)),
-        states_(arena.matrix<T>(op::checkpoint_interval + 1, size_ * Pack<T>::size)),
-        db_(arena.matrix<T>(op::checkpoint_interval, states_.cols)), dc_(arena.matrix<T>(db_.rows, db_.cols)),
-        dstate_(arena.take<T>(states_.cols)), drates_(arena.take<T>(states_.cols)) {}
+  SelectiveStrip(Arena& arena, View<const T> a_log, Index width)
+      : a_log_(a_log), width_(std::min(width, round_up(a_log.cols, line_size<T>))), rates_(matrix(arena)) {}
 
-  void run(Index i, Sequence sequence) {
-    fill(carried_, T{0});
-    for (Index first = round_up(sequence.length, op::checkpoint_interval); first > 0;) {
-      first -= op::checkpoint_interval;
-      const Range rows{sequence.first + first, std::min(op::checkpoint_interval, sequence.length - first)};
-      fill(db_.row_range(0, rows.count), T{0});
-      fill(dc_.row_range(0, rows.count), T{0});
-      for (Index p = 0; p < ceil_div(op_.dy.cols, Pack<T>::size); ++p) {
-        pack_.start(op_.a_log, p);
-        pack_.read(states_.row(0), checkpoint_of(op_.checkpoints, size_, i, sequence, first));
-        block(rows);
-      }
-      for (Index t = 0; t < rows.count; ++t) {
-        for (Index n = 0; n < size_; ++n) {
-          op_.gradients.b(rows.first + t, n) = sum(Packs::get(db_.row(t), n));
-          op_.gradients.c(rows.first + t, n) = sum(Packs::get(dc_.row(t), n));
-        }
+  /// Room for the strip's part of `count` matrices, one after another.
+  View<Pack<T>> matrix(Arena& arena, Index count = 1) const {
+    return arena.matrix<Pack<T>>(count * width_ / Pack<T>::size, a_log_.rows);
+  }
+
+  /// Calls body() for each strip of one of `parts` shares of the channels.
+  void for_each(Index part, Index parts, const auto& body) {
+    const Range share = part_of(a_log_.cols, part, parts, line_size<T>);
+    for (Index first = share.first; first < share.end(); first += width_) {
+      columns_ = {.first = first, .count = std::min(width_, share.end() - first)};
+      read(rates_, a_log_);
+      for (Pack<T>& rate : std::span(rates_.data, packs() * rates_.cols)) rate = exp(rate) * -std::numbers::log2e_v<T>;
+      body();
+    }
+  }
+
+  Index packs() const { return ceil_div(columns_.count, Pack<T>::size); }
+  PackColumns<T> pack(Index p) const {
+    const Index first = columns_.first + p * Pack<T>::size;
+    return {{.first = first, .count = std::min(Pack<T>::size, columns_.end() - first)}};
+  }
+  template <std::size_t Tokens>
+  SelectiveTile<T, Tokens> tile(Index p, Range rows, const SelectiveWeights<T, Tokens>* weights) const {
+    return {.pack = pack(p), .rows = rows, .size = rates_.cols, .rates = rates_.row(p), .weights = weights};
+  }
+
+  /// An absent source reads as zeros, and an absent destination takes nothing.
+  [[gnu::noinline]] void read(View<Pack<T>> to, View<const T> from) const {
+    for (Index n = 0; n < to.cols; ++n) {
+      for (Index p = 0, count = packs(); p < count; ++p) to(p, n) = from ? pack(p).get(from, n) : T{0};
+    }
+  }
+  [[gnu::noinline]] void write(View<T> to, View<Pack<T>> from) const {
+    for (Index n = 0; n < to.rows; ++n) {
+      for (Index p = 0, count = packs(); p < count; ++p) pack(p).put(to, n, from(p, n));
+    }
+  }
+
+  /// Adds to the gradient of a_log, given that of -exp(a_log).
+  void add_to_da_log(View<T> da_log, View<Pack<T>> drates) const {
+    for (Index n = 0; n < da_log.rows; ++n) {
+      for (Index p = 0; p < packs(); ++p) {
+        const Pack<T> slope = rates_(p, n) * std::numbers::ln2_v<T>;
+        pack(p).put(da_log, n, mul_add(drates(p, n), slope, pack(p).get(da_log, n)));
       }
     }
   }
 
  private:
-  using Packs = SelectivePack<T>;
+  View<const T> a_log_;
+  Index width_;
+  View<Pack<T>> rates_;
+  Range columns_;
+};
 
-  static void add(T* packs, Index i, Pack<T> value) { Packs::put(packs, i, Packs::get(packs, i) + value); }
+/// One thread's channels.
+template <class T>
+class SelectiveForwardPass {
+ public:
+  SelectiveForwardPass(Arena& arena, const op::SelectiveScanForward<T>& op)
+      : op_(op), size_(op.a_log.rows), strip_(arena, op.a_log, strip_width), state_(strip_.matrix(arena)),
+        tile_weights_(arena.take<SelectiveWeights<T, tile_tokens>>(size_)),
+        token_weights_(arena.take<SelectiveWeights<T, 1>>(size_)) {}
 
-  void block(Range rows) {
-    for (Index t = 0; t < rows.count; ++t) pack_.advance(states_.row(t + 1), states_.row(t), rows.first + t);
-    pack_.read(dstate_, carried_);
-    pack_.read(drates_, {});
-    for (Index t = rows.count - 1; t >= 0; --t) token(rows.first + t, t);
-    pack_.write(carried_, dstate_);
-    for (Index n = 0; n < size_ && op_.da_log; ++n) {
-      add_to(&op_.da_log(n, pack_.c), Packs::get(drates_, n) * Packs::get(pack_.rates, n), pack_.lanes);
-    }
+  void run(Index part, Index parts) {
+    strip_.for_each(part, parts, [&] {
+      for (Index i = 0; i < op_.sequences.count(); ++i) through_sequence(i, op_.sequences.at(i, op_.y.rows));
+    });
   }
 
-  void token(Index row, Index t) {
-    const Pack<T> step = pack_.at(op_.in.step, row);
-    const Pack<T> x = pack_.at(op_.in.x, row);
-    const Pack<T> dy = pack_.at(op_.dy, row);
-    Pack<T> dinput(0);
-    Pack<T> dstep(0);
-    for (Index n = 0; n < size_; ++n) {
-      const Pack<T> rate = Packs::get(pack_.rates, n);
-      const Pack<T> dstate = mul_add(dy, Pack<T>(op_.in.c(row, n)), Packs::get(dstate_, n));
-      const Pack<T> dbefore = dstate * exp(rate * step);
-      const Pack<T> dlog = dbefore * Packs::get(states_.row(t), n);
-      add(dc_.row(t), n, dy * Packs::get(states_.row(t + 1), n));
-      add(db_.row(t), n, dstate * step * x);
-      add(drates_, n, dlog * step);
-      dinput = mul_add(dstate, Pack<T>(op_.in.b(row, n)), dinput);
-      dstep = mul_add(dlog, rate, dstep);
-      Packs::put(dstate_, n, dbefore);
+ private:
+  static constexpr Index tile_tokens = 4;
+  static constexpr Index strip_width = 64 * line_size<T>;
+  static_assert(op::checkpoint_interval % tile_tokens == 0);
+
+  void through_sequence(Index i, Sequence sequence) {
+    const View<T> kept = slot_rows(op_.state, sequence.slot, size_);
+    strip_.read(state_, kept);
+    for (Index t = 0; t < sequence.length;) {
+      if (t % op::checkpoint_interval == 0) strip_.write(checkpoint_of(op_.checkpoints, size_, i, sequence, t), state_);
+      const Index row = sequence.first + t;
+      t += t + tile_tokens <= sequence.length ? advance(row, tile_weights_) : advance(row, token_weights_);
     }
-    store(&op_.gradients.x(row, pack_.c), dinput * step, pack_.lanes);
-    store(&op_.gradients.step(row, pack_.c), mul_add(dinput, x, dstep), pack_.lanes);
+    strip_.write(kept, state_);
+  }
+
+  /// Returns how many tokens it took.
+  template <std::size_t Tokens>
+  Index advance(Index first_row, SelectiveWeights<T, Tokens>* weights) {
+    const Range rows{.first = first_row, .count = Tokens};
+    SelectiveWeights<T, Tokens>::gather(weights, op_.in, rows);
+    for (Index p = 0; p < strip_.packs(); ++p) {
+      strip_.tile(p, rows, weights).template advance<true>(op_.in, state_.row(p), state_.row(p), op_.y);
+    }
+    return rows.count;
+  }
+
+  const op::SelectiveScanForward<T>& op_;
+  Index size_;  ///< N
+  SelectiveStrip<T> strip_;
+  View<Pack<T>> state_;
+  SelectiveWeights<T, tile_tokens>* tile_weights_;
+  SelectiveWeights<T, 1>* token_weights_;
+};
+
+template <class T>
+void kernel(const Launch& launch, const op::SelectiveScanForward<T>& op) {
+  const Index parts = launch.parts_for(op.y.size() * op.a_log.rows);
+  launch.for_each(
+      parts, [&](Arena& arena) { return SelectiveForwardPass<T>(arena, op); },
+      [&](Index part, SelectiveForwardPass<T>& pass) { pass.run(part, parts); });
+}
+
+/// One thread's channels. From each checkpoint, last first, it recomputes the states between tiles and then goes back
+/// through them.
+template <class T>
+class SelectiveBackwardPass {
+ public:
+  SelectiveBackwardPass(Arena& arena, const op::SelectiveScanBackward<T>& op)
+      : op_(op), size_(op.a_log.rows), strip_(arena, op.a_log, strip_width), dstate_(strip_.matrix(arena)),
+        drates_(strip_.matrix(arena)), states_(strip_.matrix(arena, op::checkpoint_interval / tile_tokens)),
+        weights_(arena.take<Weights>(size_)), shares_(arena.take<Shares>(size_)) {}
+
+  /// Adds the share of this part's channels to `db` and `dc`.
+  void run(Index part, Index parts, View<T> db, View<T> dc) {
+    strip_.for_each(part, parts, [&] {
+      for (Index i = 0; i < op_.sequences.count(); ++i) {
+        const Sequence sequence = op_.sequences.at(i, op_.dy.rows);
+        strip_.read(dstate_, {});
+        for (Index first = round_up(sequence.length, op::checkpoint_interval); first > 0;) {
+          first -= op::checkpoint_interval;
+          const Index count = std::min(op::checkpoint_interval, sequence.length - first);
+          strip_.read(state_before(0), checkpoint_of(op_.checkpoints, size_, i, sequence, first));
+          through_interval({.first = sequence.first + first, .count = count}, db, dc);
+        }
+      }
+    });
+  }
+
+ private:
+  static constexpr Index tile_tokens = 4;
+  static constexpr Index strip_width = 16 * line_size<T>;  // Narrower than forward, so that states_ stays in cache.
+  static_assert(op::checkpoint_interval % tile_tokens == 0);
+
+  using Weights = SelectiveWeights<T, tile_tokens>;
+  using Shares = SelectiveShares<T, tile_tokens>;
+
+  View<Pack<T>> state_before(Index tile) const { return states_.row_range(tile * dstate_.rows, dstate_.rows); }
+
+  void through_interval(Range interval, View<T> db, View<T> dc) {
+    const auto rows_of = [&](Index tile) {
+      const Index first = interval.first + tile * tile_tokens;
+      return Range{.first = first, .count = std::min(tile_tokens, interval.end() - first)};
+    };
+    const Index tiles = ceil_div(interval.count, tile_tokens);
+    for (Index i = 0; i + 1 < tiles; ++i) {
+      Weights::gather(weights_, op_.in, rows_of(i));
+      for (Index p = 0; p < strip_.packs(); ++p) {
+        const auto tile = strip_.tile(p, rows_of(i), weights_);
+        tile.template advance<false>(op_.in, state_before(i).row(p), state_before(i + 1).row(p));
+      }
+    }
+    strip_.read(drates_, {});
+    for (Index i = tiles - 1; i >= 0; --i) {
+      Weights::gather(weights_, op_.in, rows_of(i));
+      std::fill_n(shares_, size_, Shares{});
+      for (Index p = 0; p < strip_.packs(); ++p) {
+        const auto tile = strip_.tile(p, rows_of(i), weights_);
+        tile.go_back(op_, state_before(i).row(p),
+                     {.dstate = dstate_.row(p), .drates = drates_.row(p), .shares = shares_});
+      }
+      add_shares(rows_of(i), db, dc);
+    }
+    strip_.add_to_da_log(op_.da_log, drates_);
+  }
+
+  void add_shares(Range rows, View<T> db, View<T> dc) {
+    for (Index t = 0; t < rows.count; ++t) {
+      for (Index n = 0; n < size_; ++n) {
+        db(rows.first + t, n) += sum(shares_[n].b[t]);
+        dc(rows.first + t, n) += sum(shares_[n].c[t]);
+      }
+    }
   }
 
   const op::SelectiveScanBackward<T>& op_;
-  Packs pack_;
-  Index size_;
-  View<T> carried_, states_, db_, dc_;
-  T* dstate_;
-  T* drates_;
+  Index size_;  ///< N
+  SelectiveStrip<T> strip_;
+  View<Pack<T>> dstate_, drates_, states_;
+  Weights* weights_;
+  Shares* shares_;
 };
 
 template <class T>
 void kernel(const Launch& launch, const op::SelectiveScanBackward<T>& op) {
-  SelectiveBackwardPass<T> pass(launch.arena(), op);
+  const Index size = op.a_log.rows;
+  const Index parts = launch.parts_for(op.dy.size() * size);
+  const PartialSums<T> db(launch, op.gradients.b, parts, op.dy.rows, size);
+  const PartialSums<T> dc(launch, op.gradients.c, parts, op.dy.rows, size);
+  launch.for_each(
+      parts, [&](Arena& arena) { return SelectiveBackwardPass<T>(arena, op); },
+      [&](Index part, SelectiveBackwardPass<T>& pass) { pass.run(part, parts, db.of(part), dc.of(part)); });
   launch.once([&] {
-    for (Index i = 0; i < op.sequences.count(); ++i) pass.run(i, op.sequences.at(i, op.dy.rows));
+    for (const View<T>& total : {db.total, dc.total}) fill(total, T{0});
   });
+  add_up(launch, {db, dc});
 }
 
 }  // namespace canon::detail::inline CANON_ISA
