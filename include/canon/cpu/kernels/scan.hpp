@@ -1,7 +1,9 @@
+// The scans of ops/scan.hpp. The forward pass is here, and goes by chunks, or token by token where that is faster.
 #pragma once
 
 #include <canon/cpu/kernels/launch.hpp>
-#include <canon/cpu/kernels/scan_chunk_backward.hpp>
+#include <canon/cpu/kernels/scan_backward.hpp>
+#include <canon/cpu/kernels/scan_chunk.hpp>
 #include <canon/cpu/kernels/scan_recurrence.hpp>
 #include <canon/ops/scan.hpp>
 
@@ -17,118 +19,90 @@ bool uses_recurrence(const op::ScanForward<T>& op, Index tokens) {
          (!form.decay_per_channel && form.key_dim <= 64 && form.value_dim % (recurrence_packs * Pack<T>::size) == 0);
 }
 
+/// Takes one head of one sequence at a time.
 template <class T>
-void kernel(const Launch& launch, const op::ScanForward<T>& op) {
-  const op::ScanForm& form = op.form;
-  struct Scratch {
-    Chunk<T> chunk;
-    View<T> state;
-  };
-  const auto make_scratch = [&](Arena& arena) {
-    return Scratch{Chunk<T>(arena, form), spread_matrix<T>(arena, form.key_dim, form.value_dim)};
-  };
-  launch.for_each(op.sequences.count() * form.heads, make_scratch, [&](Index task, Scratch& scratch) {
-    const Index i = task / form.heads;
-    const Index head = task % form.heads;
-    const Sequence sequence = op.sequences.at(i, op.y.rows);
-    View<T> state = slot_rows(op.state, sequence.slot, form.state_rows()).row_range(head * form.key_dim, form.key_dim);
-    if (!state) fill(state = scratch.state, T{0});
-    for (Index t = 0; t < sequence.length; t += chunk_length) {
-      if (t % op::checkpoint_interval == 0) assign(checkpoint_of(op.checkpoints, form, i, sequence, head, t), state);
-      const Index count = std::min(chunk_length, sequence.length - t);
-      const auto in = scan_head(op.in, form, head, sequence.first + t, count);
-      const View<T> y = op.y.row_range(sequence.first + t, count).columns(head * form.value_dim, form.value_dim);
-      if (uses_recurrence(op, count)) {
-        recur(in, form, scratch.chunk.decay, state, y);
-        continue;
-      }
-      const Sequence next{sequence.first + t + count, std::min(chunk_length, sequence.length - t - count)};
-      const auto coming = scan_head(op.in, form, head, next.first, next.length);
-      scratch.chunk.ahead.expect({head_of(op.y, next, head, form.value_dim), coming.q, coming.v, coming.k, coming.g});
-      scratch.chunk.load_writes(in, state);
-      scratch.chunk.load_queries(in.q);
-      scratch.chunk.read(y, state);
-      scratch.chunk.advance(state, state);
-    }
-  });
-}
-
-/// From each checkpoint, last first, it recomputes the states between chunks and then goes back through them.
-template <class T>
-class ScanBackwardPass {
+class ScanForwardPass {
  public:
-  ScanBackwardPass(Arena& arena, const op::ScanBackward<T>& op)
-      : op_(op), form_(op.form), chunk_(arena, form_), backward_(arena, form_),
-        states_(spread_matrix<T>(arena, op::checkpoint_interval / chunk_length * form_.key_dim, form_.value_dim)),
-        dstate_(spread_matrix<T>(arena, form_.key_dim, form_.value_dim)),
-        errors_(arena.matrix<T>(op::checkpoint_interval, form_.value_dim)) {}
+  ScanForwardPass(Arena& arena, const op::ScanForward<T>& op)
+      : op_(op), form_(op.form), chunk_(arena, form_), state_(tiled_matrix<T>(arena, form_.key_dim, form_.value_dim)) {}
 
   void run(Index i, Sequence sequence, Index head) {
-    fill(dstate_, T{0});
-    for (Index first = round_up(sequence.length, op::checkpoint_interval); first > 0;) {
-      first -= op::checkpoint_interval;
-      const Index chunks = ceil_div(std::min(op::checkpoint_interval, sequence.length - first), chunk_length);
-      const auto rows = [&](Index c) {
-        const Index t = first + c * chunk_length;
-        return Range{sequence.first + t, std::min(chunk_length, sequence.length - t)};
-      };
-      const auto chunk_of = [&](const auto& all, Index c) {
-        return scan_head(all, form_, head, rows(c).first, rows(c).count);
-      };
-      assign(state(0), checkpoint_of(op_.checkpoints, form_, i, sequence, head, first));
-      for (Index c = 0; c + 1 < chunks; ++c) {
-        const auto next = chunk_of(op_.in, c + 1);
-        chunk_.ahead.expect({next.q, next.v, next.k, next.g});
-        chunk_.load_writes(chunk_of(op_.in, c), state(c));
-        chunk_.advance(state(c + 1), state(c));
-        assign(errors(c), chunk_.errors);
+    const View<T> kept =
+        slot_rows(op_.state, sequence.slot, form_.state_rows()).row_range(head * form_.key_dim, form_.key_dim);
+    // Only chunks need the state padded.
+    const bool in_place = kept && uses_recurrence(op_, sequence.length);
+    const View<T> state = in_place ? kept : state_.row_range(0, form_.key_dim).columns(0, form_.value_dim);
+    if (!in_place) copy_padded(state_, kept);
+    for (Index t = 0; t < sequence.length; t += chunk_length) {
+      if (t % op::checkpoint_interval == 0) assign(checkpoint_of(op_.checkpoints, form_, i, sequence, head, t), state);
+      const Sequence rows{.first = sequence.first + t, .length = std::min(chunk_length, sequence.length - t)};
+      const auto in = scan_head(op_.in, form_, head, rows.first, rows.length);
+      const View<T> y = head_of(op_.y, rows, head, form_.value_dim);
+      if (uses_recurrence(op_, rows.length)) {
+        recur(in, form_, chunk_.decay, state, y);
+        continue;
       }
-      for (Index c = chunks - 1; c >= 0; --c) {
-        const auto in = chunk_of(op_.in, c);
-        const auto gradients = chunk_of(op_.gradients, c);
-        const auto dy = head_of(op_.dy, {rows(c).first, rows(c).count}, head, form_.value_dim);
-        const auto next = chunk_of(op_.in, std::max<Index>(c - 1, 0));
-        chunk_.ahead.expect({next.q, next.v, next.k, next.g, gradients.g, gradients.k, gradients.q, gradients.v, dy});
-        chunk_.load_writes(in, state(c), c + 1 < chunks ? errors(c) : View<T>{});
-        chunk_.load_queries(in.q);
-        backward_.run(chunk_, in, state(c), dy, dstate_, gradients);
-      }
+      const auto next = scan_head(op_.in, form_, head, rows.first + rows.length,
+                                  std::min(chunk_length, sequence.length - t - rows.length));
+      chunk_.ahead.expect({y, next.g, next.k, next.v, next.q});
+      through_chunk(in, y);
     }
+    if (!in_place) assign(kept, state);
   }
 
  private:
-  View<T> state(Index chunk) const { return states_.row_range(chunk * form_.key_dim, form_.key_dim); }
+  using Tile = ScanTile<T>;
 
-  /// Only the delta rule's are worth keeping.
-  View<T> errors(Index chunk) const {
-    return form_.delta_rule ? errors_.row_range(chunk * chunk_length, chunk_length) : View<T>{};
+  void through_chunk(const op::ScanTensors<const T>& in, View<T> y) {
+    chunk_.load_keys(in);
+    if (form_.delta_rule) {
+      chunk_.score(chunk_.key);
+      multiply_tiles(chunk_.rows(chunk_.u), chunk_.key.rows, state_, form_.key_dim, chunk_.ahead);
+      chunk_.solve_delta_rule(in.v);
+    } else {
+      chunk_.load_values(in.v);
+    }
+    chunk_.load_queries(in.q);
+    const View<T> padded_y = chunk_.rows(chunk_.errors);  // The errors are no longer needed.
+    read(padded_y);
+    advance();
+    assign(y, padded_y);
   }
 
-  const op::ScanBackward<T>& op_;
+  CANON_TILE_LOOP void read(View<T> y) {
+    for_tiles(y, chunk_.ahead, [&](Tile& tile, LineQueue& lines) {
+      tile.add_product(chunk_.query.decayed, state_, {.first = 0, .count = form_.key_dim}, lines);
+      tile.add_product(chunk_.query.scores, chunk_.u, {.first = 0, .count = tile.row + Tile::rows}, lines);
+      tile.put(tile.in(y));
+    });
+  }
+
+  CANON_TILE_LOOP void advance() {
+    const T* decay = chunk_.before.row(chunk_.length - 1);
+    const Index step = form_.decay_per_channel ? 1 : 0;
+    for_tiles(state_, chunk_.ahead, [&](Tile& tile, LineQueue& lines) {
+      const Patch<T> state = tile.in(state_);
+      tile.add_product(transposed(chunk_.final_keys), chunk_.u, chunk_.tokens(), lines);
+      tile.for_each([&](Pack<T>& value, int r, int p) {
+        value = mul_add(state.get(r, p), Pack<T>(decay[(tile.row + r) * step]), value);
+      });
+      tile.put(state);
+    });
+  }
+
+  const op::ScanForward<T>& op_;
   const op::ScanForm& form_;
   Chunk<T> chunk_;
-  ChunkBackward<T> backward_;
-  View<T> states_, dstate_, errors_;
+  View<T> state_;
 };
 
 template <class T>
-void kernel(const Launch& launch, const op::ScanBackward<T>& op) {
-  const op::ScanForm& form = op.form;
-  const op::ScanTensors<T>& gradients = op.gradients;
-  launch.for_rows(op.dy, [&](Index r) {
-    for (const View<T>& view : {gradients.q, gradients.k, gradients.v, gradients.g, gradients.beta}) {
-      fill(view.row_range(r, 1), T{0});
-    }
-  });
-  // Heads that share an input add to one gradient, so they are one task.
-  const Index groups = std::min({op.in.q.cols / form.key_dim, op.in.k.cols / form.key_dim,
-                                 op.in.v.cols / form.value_dim, op.in.g.cols / form.decay_dim()});
+void kernel(const Launch& launch, const op::ScanForward<T>& op) {
+  const Index heads = op.form.heads;
   launch.for_each(
-      op.sequences.count() * groups, [&](Arena& arena) { return ScanBackwardPass<T>(arena, op); },
-      [&](Index task, ScanBackwardPass<T>& pass) {
-        const Range heads = part_of(form.heads, task % groups, groups);
-        const Sequence sequence = op.sequences.at(task / groups, op.dy.rows);
-        for (Index head = heads.first; head < heads.end(); ++head) pass.run(task / groups, sequence, head);
+      op.sequences.count() * heads, [&](Arena& arena) { return ScanForwardPass<T>(arena, op); },
+      [&](Index task, ScanForwardPass<T>& pass) {
+        pass.run(task / heads, op.sequences.at(task / heads, op.y.rows), task % heads);
       });
 }
 

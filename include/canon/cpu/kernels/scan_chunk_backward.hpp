@@ -1,4 +1,5 @@
-// The backward pass through one Chunk.
+// The backward pass through one Chunk. States and their gradients are transposed here, with a row for each value
+// channel. Most products can then read them as they lie, and a decay or a sum for each key channel is a pack.
 #pragma once
 
 #include <canon/cpu/kernels/scan_chunk.hpp>
@@ -8,187 +9,214 @@ namespace canon::detail::inline CANON_ISA {
 template <class T>
 class ChunkBackward {
  public:
-  ChunkBackward(Arena& arena, const op::ScanForm& form) : keys_(form.key_dim), values_(form.value_dim) {
-    for (View<T>* view : {&dq_, &dk_, &dlog_, &advance_terms_, &to_query_, &to_key_})
-      *view = spread_matrix<T>(arena, chunk_length, keys_);
-    for (View<T>* view : {&dy_, &du_}) *view = spread_matrix<T>(arena, chunk_length, values_);
-    dscores_ = spread_matrix<T>(arena, chunk_length, chunk_length);
-    state_transposed_ = spread_matrix<T>(arena, values_, keys_);
-    u_transposed_ = spread_matrix<T>(arena, values_, chunk_length);
-    running_ = arena.take<T>(keys_);
+  // The results, padded like the chunk's matrices.
+  View<T> dq;  ///< Of q times the form's scale.
+  View<T> dk;
+  View<T> du;
+  View<T> dlog;  ///< Of g. With one decay for the head, each row is one pack whose lanes add up to it.
+
+  ChunkBackward(Arena& arena, const Chunk<T>& chunk) : chunk_(chunk) {
+    const op::ScanForm& form = chunk.form;
+    for (View<T>* view : {&dq, &dk}) *view = tiled_matrix<T>(arena, chunk_length, form.key_dim);
+    for (View<T>* view : {&du, &dy_, &dread_}) *view = tiled_matrix<T>(arena, chunk_length, form.value_dim);
+    for (View<T>* view : {&dlog, &from_front_}) *view = Chunk<T>::decay_matrix(arena, form, chunk_length + 1);
+    dscores_ = tiled_matrix<T>(arena, chunk_length, chunk_length);
+    by_value_ = tiled_matrix<T>(arena, form.value_dim, chunk_length);
   }
 
-  /// `chunk` is loaded with `in` and `state`. Adds to `gradients`, and turns `dstate` from the gradient of the state
-  /// after the chunk into that of the state before it.
-  void run(const Chunk<T>& chunk, const op::ScanTensors<const T>& in, View<const T> state, View<const T> dy,
-           View<T> dstate, const op::ScanTensors<T>& gradients) {
-    const Index length = chunk.length;
+  /// Row t of `to` becomes Sᵀk_t, for the keys that are in the chunk's keys_transposed.
+  void read_with_keys(View<T> to, View<T> state) const {
+    multiply_tiles(by_value_.columns(0, round_up(chunk_.length, Tile::square)), state, chunk_.keys_transposed,
+                   chunk_.form.key_dim, chunk_.ahead);
+    transpose_tiles(to, by_value_);
+  }
 
-    assign(chunk.rows(dy_), dy);
-    transpose_into(u_transposed_, View<const T>(chunk.rows(chunk.u)));
-    through_advance(chunk, state, dstate);
+  /// Finds the state after the chunk.
+  CANON_TILE_LOOP void advance(View<T> next, View<T> state) const {
+    for_tiles(next, chunk_.ahead, [&](Tile& tile, LineQueue& lines) {
+      const Patch<T> old = tile.in(state);
+      tile.add_product(transposed(chunk_.u), chunk_.final_keys, chunk_.tokens(), lines);
+      const auto decay = whole_decay(tile);
+      tile.for_each([&](Pack<T>& value, int r, int p) { value = mul_add(old.get(r, p), decay[p], value); });
+      tile.put(tile.in(next));
+    });
+  }
 
-    transpose_into(state_transposed_, state);
-    chunk.add_triangular(chunk.rows(du_), transposed(chunk.square(chunk.query.scores)), chunk.rows(dy_), false);
-    fill(chunk.rows(dq_), T{0});
-    through_reader(chunk, chunk.query, dq_, dstate);
-    for (Index t = 0; t < length; ++t) {
-      // A token's own key has not decayed. Keeping it out of dlog_ spares a difference of large, equal terms.
-      // y_t holds (q_t · k_t) u_t, so this is the gradient of q_t · k_t.
-      const T dscore = dot(dy_.row(t), chunk.u.row(t), values_);
-      add_scaled(dq_.row(t), dscore, chunk.key.rows.row(t), keys_);
-      add_scaled(dk_.row(t), dscore, chunk.query.rows.row(t), keys_);
+  /// The chunk is loaded, and `state` is the one before it. Finds the results, and turns `dstate` from the gradient
+  /// of the state after the chunk into that of the state before it.
+  void run(View<T> state, View<const T> dy, View<T> dstate) {
+    copy_padded(chunk_.rows(dy_), dy);
+    transpose_tiles(chunk_.keys_transposed, chunk_.final_keys);
+    read_with_keys(du, dstate);
+    through_writes();
+
+    for (const View<T>& view : {dq, dlog, from_front_}) copy_padded(view, {});
+    through_final_keys(dstate);
+    transpose_tiles(by_value_, chunk_.u);
+    through_reader(chunk_.query, dy_, dq, state);
+    if (chunk_.form.delta_rule) {
+      chunk_.apply_decays(chunk_.key.decayed, chunk_.key.rows, chunk_.before);
+      through_reader(chunk_.key, dread_, dk, state);
     }
-
-    through_writes(chunk, in, gradients);
-    if (chunk.form.delta_rule) through_reader(chunk, chunk.key, dk_, dstate);
-
-    std::fill_n(running_, keys_, T{0});
-    for (Index t = length - 1; t >= 0; --t) {
-      add_scaled(gradients.q.row(t), static_cast<T>(chunk.form.scale), dq_.row(t), keys_);
-      add_scaled(gradients.k.row(t), T{1}, dk_.row(t), keys_);
-      add_scaled(running_, T{1}, dlog_.row(t), keys_);
-      add_decay_gradient(gradients.g, t, running_);
-    }
-    add_advance_terms(chunk, gradients.g);
+    through_state(state, dstate);
+    sum_decay_gradients();
   }
 
  private:
-  static constexpr int together = 8;
-  static_assert(chunk_length % together == 0);
+  using Tile = ScanTile<T>;
+  using Row = std::array<Pack<T>, Tile::packs>;
 
-  void add_decay_gradient(View<T> dg, Index t, const T* by_channel) const {
-    if (dg.cols == keys_) return add_scaled(dg.row(t), T{1}, by_channel, keys_);
-    Pack<T> total(0);
-    for_packs<T>(keys_, [&](Index c, auto lanes) { total = total + load(by_channel + c, lanes); });
-    dg(t, 0) += sum(total);
+  /// D[last, -1] for the columns of a tile of the state.
+  CANON_INLINE Row whole_decay(const Tile& tile) const {
+    const Patch<T> before = Tile(chunk_.length - 1, tile.col).in_decays(chunk_.before);
+    return {before.get(0, 0), before.get(0, 1)};
   }
 
-  /// Starts du_, dk_ and dlog_, and decays dstate. dlog_[t] is the gradient of g_0 + ⋯ + g_t.
-  void through_advance(const Chunk<T>& chunk, View<const T> state, View<T> dstate) {
-    const Index last = chunk.length - 1;
-    chunk.multiply(chunk.rows(du_), chunk.rows(chunk.final_keys), dstate);
-    transpose_into(state_transposed_, View<const T>(dstate));
-    chunk.multiply(chunk.rows(dk_), chunk.rows(chunk.u), state_transposed_);
-    for (Index s = 0; s <= last; ++s) {
-      // Only the decays after s touch its key, so this waits for add_advance_terms, which sums from the front.
-      set_product(advance_terms_.row(s), dk_.row(s), chunk.final_keys.row(s), keys_);
-      set_product(dk_.row(s), dk_.row(s), chunk.after.row(s), keys_);
-    }
-    fill(chunk.rows(dlog_), T{0});
-    for (Index i = 0; i < keys_; ++i) {
-      set_scaled(dstate.row(i), chunk.before(last, i), dstate.row(i), values_);
-      dlog_(last, i) = dot(dstate.row(i), state.row(i), values_);
-    }
-  }
-
-  void add_advance_terms(const Chunk<T>& chunk, View<T> dg) {
-    std::fill_n(running_, keys_, T{0});
-    for (Index t = 1; t < chunk.length; ++t) {
-      add_scaled(running_, T{1}, advance_terms_.row(t - 1), keys_);
-      add_decay_gradient(dg, t, running_);
-    }
-  }
-
-  /// Given in dy_ the gradient of what `reader` read from the state and from earlier tokens, adds that of its
-  /// queries to `dquery`, and its shares to dk_, dlog_ and dstate.
-  void through_reader(const Chunk<T>& chunk, const typename Chunk<T>::Reader& reader, View<T> dquery, View<T> dstate) {
-    const View<T> dy = chunk.rows(dy_);
-    const View<T> to_query = chunk.rows(to_query_);
-    const View<T> dscores = chunk.square(dscores_);
-    chunk.multiply(dstate, transposed(chunk.rows(reader.decayed)), dy, Write::Add);
-    chunk.multiply(to_query, dy, state_transposed_);
-    for (Index t = 0; t < chunk.length; ++t) set_product(to_query.row(t), to_query.row(t), chunk.before.row(t), keys_);
-    chunk.multiply(dscores, dy, u_transposed_.columns(0, chunk.length));
-    if (chunk.form.decay_per_channel) {
-      through_scores_by_channel(chunk, reader.rows);
-    } else {
-      for (Index t = 0; t < chunk.length; ++t) {
-        set_product(dscores.row(t), dscores.row(t), chunk.pairs.row(t), chunk.length);
-        dscores(t, t) = 0;
+  /// Completes du, which holds the share of the next state. With the delta rule, u_s also reaches what later keys
+  /// read, whose gradient is dread_t = -β_t du_t. So the last rows come first.
+  CANON_TILE_LOOP void through_writes() {
+    const Index length = chunk_.length;
+    for_tiles(chunk_.rows(du), chunk_.ahead, [&](Tile& tile, LineQueue& lines) {
+      const Index first = tile.row = length - Tile::rows - tile.row;
+      tile.get(tile.in(du));
+      tile.add_product(transposed(chunk_.query.scores), dy_, {.first = first, .count = length - first}, lines);
+      if (chunk_.form.delta_rule) {
+        const Index end = first + Tile::rows;
+        tile.add_product(transposed(chunk_.key.scores), dread_, {.first = end, .count = length - end}, lines);
+        const View<T> scores = chunk_.key.scores.row_range(first, Tile::rows).columns(first, Tile::rows);
+        const Patch<T> to_dread = tile.in(dread_);
+        const T* betas = chunk_.beta.data() + first;
+        CANON_UNROLL
+        for (int t = Tile::rows - 1; t >= 0; --t) {
+          const Row dread{tile.sums[t][0] * -betas[t], tile.sums[t][1] * -betas[t]};
+          tile.for_each([&](Pack<T>& value, int s, int p) {
+            if (s < t) value = mul_add(Pack<T>(scores(t, s)), dread[p], value);
+            if (s == t) to_dread.put(t, p, dread[p]);
+          });
+        }
       }
-      chunk.add_triangular(to_query, dscores, chunk.rows(chunk.key.rows), true);
-      chunk.multiply(chunk.rows(to_key_), transposed(dscores), chunk.rows(reader.rows));
+      tile.put(tile.in(du));
+    });
+  }
+
+  /// Starts dk with the share of the next state. The decays after token s touch its key, which from_front_ notes.
+  CANON_TILE_LOOP void through_final_keys(View<T> dstate) {
+    for_tiles(chunk_.rows(dk), chunk_.ahead, [&](Tile& tile, LineQueue& lines) {
+      tile.add_product(chunk_.u, dstate, {.first = 0, .count = chunk_.form.value_dim}, lines);
+      tile.scale(tile.in_decays(chunk_.after));
+      const Patch<T> keys = tile.in(chunk_.key.rows);
+      const Patch<T> terms = tile.in_decays(from_front_);
+      tile.put(tile.in(dk));
+      tile.for_each([&](Pack<T>& value, int s, int p) { terms.add(s + 1, p, value * keys.get(s, p)); });
+    });
+  }
+
+  /// Given `dread`, the gradient of what `reader` read from the state and from the chunk, adds that of its queries to
+  /// `dquery`, and its shares to dk and dlog. by_value_ holds the transpose of u.
+  CANON_TILE_LOOP void through_reader(const typename Chunk<T>::Reader& reader, View<T> dread, View<T> dquery,
+                                      View<T> state) {
+    chunk_.multiply_lower(dscores_, dread, by_value_, chunk_.form.value_dim);
+    // A key reads before its own token writes.
+    for (Index t = 0; t < chunk_.length && &reader == &chunk_.key; ++t) dscores_(t, t) = 0;
+    for_tiles(chunk_.rows(dk), chunk_.ahead, [&](Tile& tile, LineQueue& lines) {
+      tile.add_product(dread, state, {.first = 0, .count = chunk_.form.value_dim}, lines);
+      add_earlier_keys(tile);
+      // A token's own key has not decayed. Keeping it out of dlog spares a difference of large, equal terms.
+      const T* diagonal = &dscores_(tile.row, tile.row);
+      const Index diagonal_step = dscores_.stride + 1;
+      const Patch<T> queries = tile.in(reader.rows);
+      const Patch<T> keys = tile.in(chunk_.key.rows);
+      const Patch<T> to_dlog = tile.in_decays(dlog);
+      tile.for_each([&, to = tile.in(dquery)](Pack<T>& value, int t, int p) {
+        to_dlog.add(t, p, value * queries.get(t, p));
+        to.add(t, p, mul_add(Pack<T>(diagonal[t * diagonal_step]), keys.get(t, p), value));
+        value = T{0};
+      });
+      add_later_queries(tile, queries);
+      tile.for_each([&, to = tile.in(dk)](Pack<T>& value, int s, int p) {
+        to_dlog.put(s, p, to_dlog.get(s, p) - value * keys.get(s, p));
+        to.add(s, p, mul_add(Pack<T>(diagonal[s * diagonal_step]), queries.get(s, p), value));
+      });
+    });
+  }
+
+  /// Row t becomes row_t ⊙ D[t, -1] + Σ_(s<t) dscores[t, s] k_s ⊙ D[t, s]. All terms first decay as far as the tile,
+  /// and Horner's rule then takes them through its tokens. Tokens are counted from the tile's first.
+  CANON_INLINE void add_earlier_keys(Tile& tile) const {
+    const Patch<T> keys = tile.in(chunk_.key.rows);
+    const Patch<T> decay = tile.in_decays(chunk_.decay);
+    const View<T> dscores = dscores_.row_range(tile.row, Tile::rows).columns(tile.row, Tile::rows);
+    if (tile.row > 0) {
+      const Patch<T> before = tile.in_decays(chunk_.before);
+      tile.for_each([&](Pack<T>& value, int, int p) { value = value * before.get(-1, p); });
     }
-    for (Index t = 0; t < chunk.length; ++t) {
-      for_packs<T>(keys_, [q = reader.rows.row(t), k = chunk.key.rows.row(t), dq = dquery.row(t), dk = dk_.row(t),
-                           dlog = dlog_.row(t), to_q = to_query.row(t), to_k = to_key_.row(t)](Index c, auto lanes) {
-        const Pack<T> for_query = load(to_q + c, lanes);
-        const Pack<T> for_key = load(to_k + c, lanes);
-        add_to(dq + c, for_query, lanes);
-        add_to(dk + c, for_key, lanes);
-        add_to(dlog + c, load(q + c, lanes) * for_query - load(k + c, lanes) * for_key, lanes);
+    Row running{T{1}, T{1}};
+    for (Index s = -1; s >= -tile.row; --s) {
+      tile.add_outer(&dscores(0, s), dscores.stride, {keys.get(s, 0) * running[0], keys.get(s, 1) * running[1]});
+      running = {running[0] * decay.get(s, 0), running[1] * decay.get(s, 1)};
+    }
+    CANON_UNROLL
+    for (int s = 0; s < Tile::rows; ++s) {
+      tile.for_each([&](Pack<T>& value, int t, int p) {
+        if (t >= s) value = value * decay.get(s, p);
+        if (t > s) value = mul_add(Pack<T>(dscores(t, s)), keys.get(s, p), value);
       });
     }
   }
 
-  /// Adds to to_query_ and sets to_key_. Both are sums with running decays, so Horner's rule gives them.
-  void through_scores_by_channel(const Chunk<T>& chunk, View<T> queries) {
-    const Index last = chunk.length - 1;
-    // The rule runs for whole groups of tokens, and the sums of those past the end are dropped.
-    fill(dscores_.row_range(chunk.length, chunk_length - chunk.length), T{0});
-    for (Index first = 0; first <= last; first += together) {
-      for_packs<T>(
-          keys_, [&, first, last, decay = chunk.decay, keys = chunk.key.rows, dscores = dscores_](Index c, auto lanes) {
-            std::array<Pack<T>, together> sums;
-            const auto step = [&](Index from, Index to, const T* row, const T* a, const T* weights, Index weight_step) {
-              const Pack<T> term = load(row + c, lanes);
-              const Pack<T> factor = load(a + c, lanes);
-              CANON_UNROLL
-              for (int i = 0; i < together; ++i) {
-                if (i >= from && i < to) sums[i] = mul_add(term, Pack<T>(weights[i * weight_step]), sums[i]) * factor;
-              }
-            };
-            sums.fill(T{0});
-            for (Index s = 0; s < first; ++s)
-              step(0, together, keys.row(s), decay.row(s + 1), &dscores(first, s), dscores.stride);
-            CANON_UNROLL
-            for (int i = 1; i < together; ++i) {
-              const Index s = first + i - 1;
-              if (s < last) step(i, together, keys.row(s), decay.row(s + 1), &dscores(first, s), dscores.stride);
-            }
-            CANON_UNROLL
-            for (int i = 0; i < together; ++i) {
-              if (first + i <= last) add_to(&to_query_(first + i, c), sums[i], lanes);
-            }
-            sums.fill(T{0});
-            for (Index t = last; t >= first + together; --t)
-              step(0, together, queries.row(t), decay.row(t), &dscores(t, first), 1);
-            CANON_UNROLL
-            for (int i = together - 1; i > 0; --i) {
-              const Index t = first + i;
-              if (t <= last) step(0, i, queries.row(t), decay.row(t), &dscores(t, first), 1);
-            }
-            CANON_UNROLL
-            for (int i = 0; i < together; ++i) store(&to_key_(first + i, c), sums[i], lanes);
-          });
+  /// Row s goes from zero to Σ_(t>s) dscores[t, s] q_t ⊙ D[t, s], in the same way.
+  CANON_INLINE void add_later_queries(Tile& tile, Patch<T> queries) const {
+    const Patch<T> decay = tile.in_decays(chunk_.decay);
+    const View<T> dscores = dscores_.row_range(tile.row, Tile::rows).columns(tile.row, Tile::rows);
+    Row running{T{1}, T{1}};
+    for (Index t = Tile::rows; t < chunk_.length - tile.row; ++t) {
+      running = {running[0] * decay.get(t, 0), running[1] * decay.get(t, 1)};
+      tile.add_outer(dscores.row(t), 1, {queries.get(t, 0) * running[0], queries.get(t, 1) * running[1]});
+    }
+    CANON_UNROLL
+    for (int t = Tile::rows - 1; t > 0; --t) {
+      tile.for_each([&](Pack<T>& value, int s, int p) {
+        if (s < t) value = mul_add(Pack<T>(dscores(t, s)), queries.get(t, p), value) * decay.get(t, p);
+      });
     }
   }
 
-  /// From du_ to the gradients of v and β. For the delta rule it leaves in dy_ the gradient of what the keys read.
-  void through_writes(const Chunk<T>& chunk, const op::ScanTensors<const T>& in, const op::ScanTensors<T>& gradients) {
-    for (Index end = chunk.length; end > 0; end -= product_rows) {
-      const Index first = std::max<Index>(end - product_rows, 0);
-      if (chunk.form.delta_rule && end < chunk.length) {
-        const Index later = chunk.length - end;
-        chunk.multiply(du_.row_range(first, end - first),
-                       transposed(chunk.key.scores.row_range(end, later).columns(first, end - first)),
-                       dy_.row_range(end, later), Write::Add);
-      }
-      for (Index t = end - 1; t >= first; --t) {
-        const T beta = in.beta ? in.beta(t, 0) : 1;
-        if (in.beta) gradients.beta(t, 0) += dot(du_.row(t), chunk.errors.row(t), values_);
-        add_scaled(gradients.v.row(t), beta, du_.row(t), values_);
-        if (!chunk.form.delta_rule) continue;
-        set_scaled(dy_.row(t), -beta, du_.row(t), values_);
-        for (Index s = first; s < t; ++s) add_scaled(du_.row(s), chunk.key.scores(t, s), dy_.row(t), values_);
-      }
+  /// Takes dstate to before the chunk. All the chunk's decays touch the state, which the first row of from_front_
+  /// notes.
+  CANON_TILE_LOOP void through_state(View<T> state, View<T> dstate) {
+    for_tiles(dstate, chunk_.ahead, [&](Tile& tile, LineQueue& lines) {
+      const Patch<T> values = tile.in(state);
+      const Patch<T> gradient = tile.in(dstate);
+      tile.add_product(transposed(dy_), chunk_.query.decayed, chunk_.tokens(), lines);
+      if (chunk_.form.delta_rule) tile.add_product(transposed(dread_), chunk_.key.decayed, chunk_.tokens(), lines);
+      const Row decay = whole_decay(tile);
+      Row total{T{0}, T{0}};
+      tile.for_each([&](Pack<T>& value, int r, int p) {
+        const Pack<T> later = gradient.get(r, p);
+        total[p] = mul_add(later, values.get(r, p), total[p]);
+        value = mul_add(later, decay[p], value);
+      });
+      tile.put(gradient);
+      const Patch<T> terms = Tile(0, tile.col).in_decays(from_front_);
+      for (int p = 0; p < Tile::packs; ++p) terms.add(0, p, total[p] * decay[p]);
+    });
+  }
+
+  /// Until now dlog[t] was the gradient of g_0 + ⋯ + g_t, and from_front_[t] that of g_t + ⋯ + g_last.
+  [[gnu::noinline]] void sum_decay_gradients() {
+    const View<T> total = chunk_.rows(dlog);
+    const View<T> terms = from_front_;
+    for (Index c = 0; c < total.cols; c += Pack<T>::size) {
+      Pack<T> running(0);
+      for (Index t = total.rows - 1; t >= 0; --t) store(&total(t, c), running = running + load(&total(t, c)));
+      running = T{0};
+      for (Index t = 0; t < total.rows; ++t) add_to(&total(t, c), running = running + load(&terms(t, c)), Whole{});
     }
   }
 
-  Index keys_, values_;
-  View<T> dq_, dk_, dlog_, advance_terms_, to_query_, to_key_, dy_, du_, dscores_, state_transposed_, u_transposed_;
-  T* running_;
+  const Chunk<T>& chunk_;
+  View<T> dy_, dread_, dscores_, from_front_;
+  View<T> by_value_;  ///< Scratch with a row for each value channel, and a column for each token.
 };
 
 }  // namespace canon::detail::inline CANON_ISA

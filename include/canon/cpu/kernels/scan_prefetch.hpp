@@ -1,0 +1,46 @@
+// Fetching a scan's next chunk while the products of the present one run.
+#pragma once
+
+#include <canon/cpu/simd/pack.hpp>
+
+namespace canon::detail::inline CANON_ISA {
+
+/// A list of cache lines, which the innermost loop of a product fetches one at a time. A chunk reads so much for each
+/// of its tiles that the short bursts of Lookahead would stall them.
+class LineQueue {
+ public:
+  explicit LineQueue(Arena& arena) : lines_(arena.take<std::uintptr_t>(capacity)) {}
+
+  /// Replaces what is still to be fetched. Views may be absent, and lines that find no room are left out.
+  void expect(std::initializer_list<Extent> views) {
+    next_ = end_ = lines_;
+    expect_also(views);
+  }
+  [[gnu::noinline]] void expect_also(std::initializer_list<Extent> views) {
+    std::uintptr_t* end = end_;
+    for (const Extent view : views) {
+      const Index bytes = view.cols * view.element;
+      if (end - lines_ + view.rows * (bytes / line + 2) > capacity) continue;
+      for (Index r = 0; r < view.rows; ++r) {
+        const std::uintptr_t row = view.start + r * view.stride * view.element;
+        for (std::uintptr_t address = row / line * line; address < row + bytes; address += line) *end++ = address;
+      }
+    }
+    end_ = end;
+  }
+
+  CANON_INLINE void fetch_one() {
+    if (next_ == end_) return;
+    __builtin_prefetch(reinterpret_cast<const void*>(*next_++), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+  }
+
+ private:
+  static constexpr Index line = Arena::alignment;
+  static constexpr Index capacity = 4096;
+
+  std::uintptr_t* lines_;
+  std::uintptr_t* next_ = nullptr;
+  std::uintptr_t* end_ = nullptr;
+};
+
+}  // namespace canon::detail::inline CANON_ISA
