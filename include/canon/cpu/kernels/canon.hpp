@@ -62,8 +62,9 @@ void kernel(const Launch& launch, const op::CanonForward<T>& op) {
         const Convolution<T> conv(op, sequence, columns);
         const Output<T> y{op.y.row_range(sequence.first + rows.first, rows.count).columns(columns.first, columns.count),
                           band_stores};
-        if (!op.silu) return convolve(conv, rows, y, Unchanged{});
-        convolve(conv, rows, y, [x = conv.x, residual = op.residual](Index t, Index c, auto lanes, Pack<T> u) {
+        const TilesAhead<T> ahead{.x = {conv.x, rows.first + tile_rows}, .output = y.ahead(tile_rows)};
+        if (!op.silu) return convolve(conv, rows, y, ahead);
+        convolve(conv, rows, y, ahead, [x = conv.x, residual = op.residual](Index t, Index c, auto lanes, Pack<T> u) {
           return mul_add(u, sigmoid(u), residual ? load(x.row(t) + c, lanes) : Pack<T>(0));
         });
       });
@@ -108,16 +109,19 @@ void canon_backward(const op::CanonBackward<T>& op, Sequence sequence, const Str
       const Range rows{first, std::min(block, length - first)};
       const View<T> filled = in_columns(e).row_range(0, std::min(e.rows, length - first));
       convolve(back.conv, {first, filled.rows}, {filled},
+               {.x = {back.conv.x, first + tile_rows}, .dy = {dy, first + tile_rows}},
                [dy](Index t, Index c, auto lanes, Pack<T> u) { return load(dy.row(t) + c, lanes) * silu(u).slope; });
       back.e = filled;
       back.e_first = first;
-      back.apply(rows, packed);
+      back.apply(rows, packed, {.output = back.dx.ahead(first + tile_rows)});
       for (Index t = first; t < rows.end() && op.residual; ++t) add_scaled(dx.row(t), T{1}, dy.row(t), columns.count);
       add_to_dbias(filled.row_range(0, rows.count));
     }
   } else {
     strip.for_bands(length, 0, [&](Range rows, Range part, Stores stores) {
-      backward_of(op, sequence, part, stores).apply(rows, packed);
+      const ConvolutionBackward<T> band = backward_of(op, sequence, part, stores);
+      const Index next = rows.first + tile_rows;
+      band.apply(rows, packed, {.x = {band.conv.x, next}, .dy = {band.e, next + kept}, .output = band.dx.ahead(next)});
     });
     add_to_dbias(dy);
   }

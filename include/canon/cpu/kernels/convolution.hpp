@@ -3,6 +3,7 @@
 
 #include <canon/core/sequences.hpp>
 #include <canon/cpu/kernels/launch.hpp>
+#include <canon/cpu/kernels/row_prefetch.hpp>
 #include <canon/cpu/kernels/streaming.hpp>
 #include <canon/cpu/simd/math.hpp>
 
@@ -21,6 +22,11 @@ struct Output {
 
   /// The column of the tile that comes after `done` of `cols`.
   Index column(Index done, Index cols) const { return stores == Stores::Falling ? cols - line_size<T> - done : done; }
+
+  /// Absent if the stores bypass the caches.
+  RowsAhead<T> ahead(Index distance) const {
+    return stores == Stores::Cached ? RowsAhead<T>(view, distance) : RowsAhead<T>();
+  }
 
   /// A line at a time: streaming stores are ten times slower when lines are left half written.
   CANON_INLINE void put(Index t, Index c, const Tile& tile) const {
@@ -44,6 +50,19 @@ CANON_INLINE void prefetch_below(View<T> view, Index row, Index column) {
   constexpr Index distance = 6;
   if (row + distance < view.rows) __builtin_prefetch(view.row(row + distance) + column);
 }
+
+/// What a loop over tiles fetches for later ones, a tile of each tensor for each of its own. Rows count from the first
+/// that the loop is given. A tensor that is in cache, or is streamed to, is left out.
+template <class T>
+struct TilesAhead {
+  RowsAhead<T> x{}, dy{}, output{};
+
+  CANON_INLINE void fetch(Index row, Index line) const {
+    if (x) x.template fetch<tile_rows>(row, line);
+    if (dy) dy.template fetch<tile_rows>(row, line);
+    if (output) output.template fetch<tile_rows>(row, line);
+  }
+};
 
 /// Calls f with the number of taps as a constant if it is 2 to 4, and says whether it did.
 bool with_taps(Index taps, auto f) {
@@ -79,7 +98,8 @@ struct Convolution {
 };
 
 template <int K, class T>
-void convolve_tiles(const Convolution<T> conv, Range rows, const Output<T> out, Index out_first, const auto finish) {
+void convolve_tiles(const Convolution<T> conv, Range rows, const Output<T> out, Index out_first,
+                    const TilesAhead<T> ahead, const auto finish) {
   const Index cols = conv.tiled_cols();
   for (Index t = rows.first; t < rows.end(); t += tile_rows) {
     for (Index done = 0; done < cols; done += line_size<T>) {
@@ -101,6 +121,7 @@ void convolve_tiles(const Convolution<T> conv, Range rows, const Output<T> out, 
           for (int r = 0; r < tile_rows; ++r) tile[r][p] = mul_add(w, window[r + j], tile[r][p]);
         }
       }
+      ahead.fetch(t - out_first, line);
       finish(t, line, tile);
       out.put(t - out_first, line, tile);
     }
@@ -132,13 +153,14 @@ template <class T>
 struct Unchanged {};
 
 /// Writes epilogue(t, c, lanes, u) for the given rows, the first of them to row 0 of `out`.
-template <class T, class Epilogue>
-[[gnu::noinline]] void convolve(const Convolution<T>& conv, Range rows, Output<T> out, const Epilogue epilogue) {
+template <class T, class Epilogue = Unchanged>
+[[gnu::noinline]] void convolve(const Convolution<T>& conv, Range rows, Output<T> out, const TilesAhead<T>& ahead,
+                                const Epilogue epilogue = {}) {
   constexpr bool plain = std::same_as<Epilogue, Unchanged>;
   Range tiled{std::clamp(conv.taps.rows - 1, rows.first, rows.end())};
   with_taps(conv.taps.rows, [&](auto taps) {
     tiled.count = (rows.end() - tiled.first) / tile_rows * tile_rows;
-    convolve_tiles<taps>(conv, tiled, out, rows.first, [=](Index t, Index line, typename Output<T>::Tile& tile) {
+    convolve_tiles<taps>(conv, tiled, out, rows.first, ahead, [=](Index t, Index line, typename Output<T>::Tile& tile) {
       if constexpr (!plain) {
         for (int r = 0; r < tile_rows; ++r) {
           for (int p = 0; p < line_packs<T>; ++p) {
@@ -211,12 +233,12 @@ struct ConvolutionBackward {
   Output<T> dx;
   View<T> dtaps;
 
-  [[gnu::noinline]] void apply(Range rows, PackedTaps<T>& packed) const {
+  [[gnu::noinline]] void apply(Range rows, PackedTaps<T>& packed, const TilesAhead<T>& ahead) const {
     Range tiled{rows.first};
     with_taps(conv.taps.rows, [&](auto taps) {
       tiled.count =
           std::clamp<Index>(e_first + e.rows - (taps - 1) - rows.first, 0, rows.count) / tile_rows * tile_rows;
-      apply_tiles<taps>(*this, tiled, packed);
+      apply_tiles<taps>(*this, tiled, packed, ahead);
       for_packs<T>(conv.x.cols - conv.tiled_cols(),
                    [&](Index c, auto lanes) { apply_column<taps>(*this, tiled, conv.tiled_cols() + c, lanes); });
     });
@@ -265,7 +287,8 @@ struct ConvolutionBackward {
   }
 
   template <int K>
-  static void apply_tiles(const ConvolutionBackward self, Range rows, PackedTaps<T>& packed) {
+  static void apply_tiles(const ConvolutionBackward self, Range rows, PackedTaps<T>& packed,
+                          const TilesAhead<T> ahead) {
     const Index cols = self.conv.tiled_cols();
     for (Index s = rows.first; s < rows.end(); s += tile_rows) {
       T* const first_tap = packed.tap(0, 0);
@@ -295,6 +318,7 @@ struct ConvolutionBackward {
             store(tap + 4 * line_size<T>, dw);
           }
         }
+        ahead.fetch(s - rows.first, line);
         self.dx.put(s, line, tile);
       }
     }

@@ -54,7 +54,7 @@ void kernel(const Launch& launch, const op::NormCanonForward<T>& op) {
                : assign(window.row_range(r, 1), conv.history.row_range(kept + t, 1));
       }
       conv.x = window.row_range(0, kept + block.rows.count);
-      convolve(conv, {kept, block.rows.count}, {block.of(canon.y)}, Unchanged{});
+      convolve(conv, {kept, block.rows.count}, {block.of(canon.y)}, {.output = block.next_in(canon.y)});
     });
   });
   update_histories(launch, canon, [&](Index r) { norm_row(op.norm, r, op.norm.y.row(r)); });
@@ -80,7 +80,8 @@ void kernel(const Launch& launch, const op::NormCanonBackward<T>& op) {
       const View<T> normed = scratch.second.row_range(0, block.rows.count);
       const View<T> dnormed = scratch.second.row_range(block_rows, block.rows.count);
       for (Index r = 0; r < normed.rows; ++r) norm_row(op.again, block.first_row() + r, normed.row(r));
-      back.apply(normed, block.with_following(canon.taps.rows - 1).of(canon.dy), dnormed);
+      back.apply(normed, block.with_following(canon.taps.rows - 1).of(canon.dy), dnormed,
+                 {.dy = block.next_in(canon.dy)});
       for (Index r = 0; r < normed.rows; ++r)
         norm_row_backward(op.norm, block.first_row() + r, dnormed.row(r), dgain.of(part).data);
     });
@@ -105,7 +106,8 @@ void kernel(const Launch& launch, const op::CanonRotateForward<T>& op) {
     angles.set_frequencies(op.rotation.query, false);
     for_blocks(canon, part_of(canon.x.rows, part, parts), [&](const RowBlock& block) {
       const View<T> y = block.of(canon.y);
-      convolve(Convolution<T>(canon, block.sequence, {0, y.cols}), block.rows, {y}, Unchanged{});
+      convolve(Convolution<T>(canon, block.sequence, {0, y.cols}), block.rows, {y},
+               {.x = block.next_in(canon.x), .output = block.next_in(canon.y)});
       for (Index r = 0; r < y.rows; ++r) {
         angles.move_to(start_of(block.sequence, op.positions) + block.rows.first + r);
         rotate_queries_and_keys(y.row(r), op.rotation, angles);
@@ -138,7 +140,8 @@ void kernel(const Launch& launch, const op::CanonRotateBackward<T>& op) {
         angles.move_to(fresh.rows.first + r);
         rotate_queries_and_keys(e.row(r), op.rotation, angles);
       }
-      back.apply(block.of(canon.x), block.of(canon.dx));
+      back.apply(block.of(canon.x), block.of(canon.dx),
+                 {.x = block.next_in(canon.x), .dy = fresh.next_in(canon.dy), .output = block.next_in(canon.dx)});
     });
     back.finish();
   });
@@ -166,9 +169,10 @@ void kernel(const Launch& launch, const op::CanonGateForward<T>& op) {
     for_gate_strips<T>(half, [&](Range gate, Range value) {
       for_blocks(canon, part_of(canon.x.rows, part, parts), [&](const RowBlock& block) {
         const View<T> y = block.of(op.gate.y, gate);
-        convolve(Convolution<T>(canon, block.sequence, gate), block.rows, {u}, Unchanged{});
+        convolve(Convolution<T>(canon, block.sequence, gate), block.rows, {u},
+                 {.x = block.next_in(canon.x, gate.first)});
         convolve(Convolution<T>(canon, block.sequence, value), block.rows, {u.row_range(block_rows, y.rows)},
-                 Unchanged{});
+                 {.x = block.next_in(canon.x, value.first), .output = block.next_in(op.gate.y, gate.first)});
         for (Index r = 0; r < y.rows; ++r)
           activate_row(op.gate.function, u.row(r), u.row(block_rows + r), y.row(r), y.cols);
       });
@@ -196,13 +200,17 @@ void kernel(const Launch& launch, const op::CanonGateBackward<T>& op) {
       for_blocks(canon, part_of(canon.x.rows, part, parts), [&](const RowBlock& block) {
         const auto [fresh, g] = backs[0].roll(block);
         const View<T> v = backs[1].roll(block).e;
-        convolve(Convolution<T>(op.again, block.sequence, gate), fresh.rows, {g}, Unchanged{});
-        convolve(Convolution<T>(op.again, block.sequence, value), fresh.rows, {v}, Unchanged{});
+        convolve(Convolution<T>(op.again, block.sequence, gate), fresh.rows, {g},
+                 {.x = fresh.next_in(canon.x, gate.first)});
+        convolve(Convolution<T>(op.again, block.sequence, value), fresh.rows, {v},
+                 {.x = fresh.next_in(canon.x, value.first)});
         const View<const T> dy = fresh.of(op.gate.dy, gate);
         for (Index r = 0; r < g.rows; ++r)
           activate_row_backward<T>(op.gate.function, {g.row(r), v.row(r)}, dy.row(r), {g.row(r), v.row(r)}, g.cols);
-        backs[0].apply(block.of(canon.x, gate), block.of(canon.dx, gate));
-        backs[1].apply(block.of(canon.x, value), block.of(canon.dx, value));
+        backs[0].apply(block.of(canon.x, gate), block.of(canon.dx, gate),
+                       {.output = block.next_in(canon.dx, gate.first)});
+        backs[1].apply(block.of(canon.x, value), block.of(canon.dx, value),
+                       {.dy = fresh.next_in(op.gate.dy, gate.first), .output = block.next_in(canon.dx, value.first)});
       });
       for (RollingBackward<T>& back : backs) back.finish();
     });

@@ -1,14 +1,24 @@
 #pragma once
 
 #include <canon/cpu/kernels/partial_sums.hpp>
+#include <canon/cpu/kernels/row_prefetch.hpp>
 #include <canon/ops/norm.hpp>
 
 namespace canon::detail::inline CANON_ISA {
 
+/// How many rows ahead a norm fetches.
+inline constexpr Index norm_lookahead = 4;
+
+/// 1 / √(total / size + eps)
+template <class T>
+T inverse_root_mean(T total, Index size, double eps) {
+  return 1 / std::sqrt(total / static_cast<T>(size) + static_cast<T>(eps));
+}
+
 /// 1 / √(mean(x²) + eps)
 template <class T>
 T inverse_rms(const T* x, Index size, double eps) {
-  return 1 / std::sqrt(dot(x, x, size) / static_cast<T>(size) + static_cast<T>(eps));
+  return inverse_root_mean(dot(x, x, size), size, eps);
 }
 
 /// Writes row r of the result to `y`.
@@ -18,7 +28,9 @@ template <class T>
   const auto offset = static_cast<T>(op.norm.offset);
   for (const T* x = op.x.row(r); x < op.x.row(r) + op.x.cols; x += size, y += size) {
     const T factor = inverse_rms(x, size, op.norm.eps) * static_cast<T>(op.norm.scale);
-    for_packs<T>(size, [x, y, factor, offset, gain = op.gain.data](Index c, auto lanes) {
+    const RowsAhead<T> ahead({x, 1, size, op.x.stride}, norm_lookahead);
+    for_packs<T>(size, [x, y, factor, offset, ahead, gain = op.gain.data](Index c, auto lanes) {
+      ahead.fetch(0, c);
       store(y + c, load(x + c, lanes) * factor * (load_or(T{1}, gain, c, lanes) + offset), lanes);
     });
   }
@@ -38,19 +50,26 @@ template <class T>
   T* dx = op.dx.row(r);
   for (const T* x = op.x.row(r); x < op.x.row(r) + op.x.cols; x += size, dy += size, dx += size) {
     const T* before = op.add_to_dx ? dx : nullptr;
-    const T inverse = inverse_rms(x, size, op.norm.eps);
-    const T factor = inverse * static_cast<T>(op.norm.scale);
+    const RowsAhead<T> x_ahead({x, 1, size, op.x.stride}, norm_lookahead);
+    const RowsAhead<T> dx_ahead({dx, 1, size, op.dx.stride}, norm_lookahead);
+    Pack<T> squares(0);
     Pack<T> along(0);
-    for_packs<T>(size, [=, &along](Index c, auto lanes) {
-      const Pack<T> both = load(dy + c, lanes) * load(x + c, lanes);
-      along = mul_add(both, load_or(T{1}, gain, c, lanes) + offset, along);
-      add_to(dgain + c, both * factor, lanes);
+    for_packs<T>(size, [=, &squares, &along](Index c, auto lanes) {
+      x_ahead.fetch(0, c);
+      const Pack<T> input = load(x + c, lanes);
+      squares = mul_add(input, input, squares);
+      along = mul_add(load(dy + c, lanes) * input, load_or(T{1}, gain, c, lanes) + offset, along);
     });
+    const T inverse = inverse_root_mean(sum(squares), size, op.norm.eps);
+    const T factor = inverse * static_cast<T>(op.norm.scale);
     const T shrink = sum(along) * inverse * inverse / static_cast<T>(size);
     for_packs<T>(size, [=](Index c, auto lanes) {
-      const Pack<T> across =
-          load(dy + c, lanes) * (load_or(T{1}, gain, c, lanes) + offset) - load(x + c, lanes) * shrink;
+      dx_ahead.fetch(0, c);
+      const Pack<T> input = load(x + c, lanes);
+      const Pack<T> incoming = load(dy + c, lanes);
+      const Pack<T> across = incoming * (load_or(T{1}, gain, c, lanes) + offset) - input * shrink;
       store(dx + c, mul_add(across, Pack<T>(factor), load_or(T{0}, before, c, lanes)), lanes);
+      add_to(dgain + c, incoming * input * factor, lanes);
     });
   }
 }

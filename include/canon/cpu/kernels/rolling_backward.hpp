@@ -24,6 +24,11 @@ struct RowBlock {
   View<T> of(View<T> view, Range columns) const {
     return of(view).columns(columns.first, columns.count);
   }
+  /// Where the next block lies in a view, from column `first`.
+  template <class T>
+  RowsAhead<std::remove_const_t<T>> next_in(View<T> view, Index first = 0) const {
+    return {view.columns(first, view.cols - first), first_row() + block_rows};
+  }
   /// With up to `count` more rows, as far as the sequence goes.
   RowBlock with_following(Index count) const {
     return {sequence, {rows.first, std::min(rows.count + count, sequence.length - rows.first)}};
@@ -75,13 +80,15 @@ class RollingBackward {
   }
 
   /// For the block that was rolled to.
-  void apply(View<const T> x, View<T> dx) { apply(x, window_.row_range(0, x.rows + kept_), dx); }
+  void apply(View<const T> x, View<T> dx, const TilesAhead<T>& ahead) {
+    apply(x, window_.row_range(0, x.rows + kept_), dx, ahead);
+  }
 
   /// For any block, from an e that the caller holds. Rows after its last are zero.
-  void apply(View<const T> x, View<const T> e, View<T> dx) {
+  void apply(View<const T> x, View<const T> e, View<T> dx, const TilesAhead<T>& ahead) {
     Convolution<T> conv(op_, Sequence{}, columns_);
     conv.x = x;
-    ConvolutionBackward<T>{conv, e, 0, {dx}, dtaps_}.apply({0, x.rows}, packed_);
+    ConvolutionBackward<T>{conv, e, 0, {dx}, dtaps_}.apply({0, x.rows}, packed_, ahead);
     for (Index r = 0; r < x.rows && dbias_ != nullptr; ++r) add_scaled(dbias_, T{1}, e.row(r), x.cols);
   }
 
