@@ -97,9 +97,14 @@ struct Convolution {
   }
 };
 
+/// A prologue or an epilogue that changes nothing. Each is called for the pack at row t and column c of a sequence.
+struct Unchanged {
+  CANON_INLINE auto operator()(Index /*t*/, Index /*c*/, auto /*lanes*/, auto value) const { return value; }
+};
+
 template <int K, class T>
 void convolve_tiles(const Convolution<T> conv, Range rows, const Output<T> out, Index out_first,
-                    const TilesAhead<T> ahead, const auto finish) {
+                    const TilesAhead<T> ahead, const auto prologue, const auto finish) {
   const Index cols = conv.tiled_cols();
   for (Index t = rows.first; t < rows.end(); t += tile_rows) {
     for (Index done = 0; done < cols; done += line_size<T>) {
@@ -110,7 +115,10 @@ void convolve_tiles(const Convolution<T> conv, Range rows, const Output<T> out, 
         const Index c = line + p * Pack<T>::size;
         std::array<Pack<T>, tile_rows + K - 1> window;
         CANON_UNROLL
-        for (int i = 0; i < tile_rows + K - 1; ++i) window[i] = load(conv.x.row(t - (K - 1) + i) + c);
+        for (int i = 0; i < tile_rows + K - 1; ++i) {
+          const Index s = t - (K - 1) + i;
+          window[i] = prologue(s, c, Whole{}, load(conv.x.row(s) + c));
+        }
         const Pack<T> bias = load_or(T{0}, conv.bias.data, c, Whole{});
         CANON_UNROLL
         for (int r = 0; r < tile_rows; ++r) tile[r][p] = bias;
@@ -130,7 +138,7 @@ void convolve_tiles(const Convolution<T> conv, Range rows, const Output<T> out, 
 
 /// Any row with any number of taps, from column `first`. It rounds exactly as the tiles do.
 template <class T>
-[[gnu::noinline]] void convolve_row(const Convolution<T> conv, Index t, Index first, T* u) {
+[[gnu::noinline]] void convolve_row(const Convolution<T> conv, Index t, Index first, T* u, const auto prologue) {
   const Index taps = conv.taps.rows;
   const T* start = conv.bias.data;
   for (Index j = conv.history ? 0 : std::max<Index>(taps - 1 - t, 0); j < taps; j += 4, start = u) {
@@ -141,34 +149,36 @@ template <class T>
         const Index c = first + offset;
         Pack<T> total = load_or(T{0}, start, c, lanes);
         CANON_UNROLL
-        for (int i = 0; i < decltype(count)::value; ++i)
-          total = mul_add(conv.tap(j + i, taps, c, lanes), load(x[i] + c, lanes), total);
+        for (int i = 0; i < decltype(count)::value; ++i) {
+          const Index s = t - (taps - 1) + j + i;
+          const Pack<T> input = load(x[i] + c, lanes);
+          total = mul_add(conv.tap(j + i, taps, c, lanes), s < 0 ? input : prologue(s, c, lanes, input), total);
+        }
         store(u + c, total, lanes);
       });
     });
   }
 }
 
-/// An epilogue that changes nothing.
-struct Unchanged {};
-
-/// Writes epilogue(t, c, lanes, u) for the given rows, the first of them to row 0 of `out`.
-template <class T, class Epilogue = Unchanged>
+/// Writes epilogue(t, c, lanes, u) for the given rows, the first of them to row 0 of `out`. The inputs are
+/// prologue(t, c, lanes, x), apart from those in the history.
+template <class T, class Epilogue = Unchanged, class Prologue = Unchanged>
 [[gnu::noinline]] void convolve(const Convolution<T>& conv, Range rows, Output<T> out, const TilesAhead<T>& ahead,
-                                const Epilogue epilogue = {}) {
+                                const Epilogue epilogue = {}, const Prologue prologue = {}) {
   constexpr bool plain = std::same_as<Epilogue, Unchanged>;
   Range tiled{std::clamp(conv.taps.rows - 1, rows.first, rows.end())};
   with_taps(conv.taps.rows, [&](auto taps) {
     tiled.count = (rows.end() - tiled.first) / tile_rows * tile_rows;
-    convolve_tiles<taps>(conv, tiled, out, rows.first, ahead, [=](Index t, Index line, typename Output<T>::Tile& tile) {
-      if constexpr (!plain) {
-        for (int r = 0; r < tile_rows; ++r) {
-          for (int p = 0; p < line_packs<T>; ++p) {
-            tile[r][p] = epilogue(t + r, line + p * Pack<T>::size, Whole{}, tile[r][p]);
-          }
-        }
-      }
-    });
+    convolve_tiles<taps>(conv, tiled, out, rows.first, ahead, prologue,
+                         [=](Index t, Index line, typename Output<T>::Tile& tile) {
+                           if constexpr (!plain) {
+                             for (int r = 0; r < tile_rows; ++r) {
+                               for (int p = 0; p < line_packs<T>; ++p) {
+                                 tile[r][p] = epilogue(t + r, line + p * Pack<T>::size, Whole{}, tile[r][p]);
+                               }
+                             }
+                           }
+                         });
   });
   for (Index t = rows.first; t < rows.end(); ++t) {
     const Index first = t >= tiled.first && t < tiled.end() ? conv.tiled_cols() : 0;
@@ -176,7 +186,7 @@ template <class T, class Epilogue = Unchanged>
     prefetch_below(conv.x, t, first);
     prefetch_below(out.view, t - rows.first, first);
     T* u = out.view.row(t - rows.first);
-    convolve_row(conv, t, first, u);
+    convolve_row(conv, t, first, u, prologue);
     if constexpr (!plain) {
       for_packs<T>(conv.x.cols - first, [=](Index c, auto lanes) {
         store(u + first + c, epilogue(t, first + c, lanes, load(u + first + c, lanes)), lanes);

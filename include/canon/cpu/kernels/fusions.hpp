@@ -15,12 +15,14 @@ namespace canon::detail::inline CANON_ISA {
 /// rows were too short for the prefetcher, and the fusion gained nothing.
 inline constexpr Index gate_strip = 2048;
 
+inline constexpr Index most_fused_taps = 4;
+
 template <class Op>
 bool can_fuse(const Op& canon) {
   if constexpr (requires { canon.dhistory; }) {
     if (canon.history || canon.dhistory) return false;
   }
-  return canon.x.rows >= block_rows && canon.taps.rows <= 4 && !canon.silu;
+  return canon.x.rows >= block_rows && canon.taps.rows <= most_fused_taps && !canon.silu;
 }
 
 /// Follows a fused forward pass, because one thread may still need the old history when another has finished.
@@ -37,24 +39,30 @@ void update_histories(const Launch& launch, const op::CanonForward<T>& op, const
   });
 }
 
+/// Finds the norm's factor for each row of a block, and then normalises the inputs as Canon loads them.
 template <class T>
 void kernel(const Launch& launch, const op::NormCanonForward<T>& op) {
   const op::CanonForward<T>& canon = op.canon;
-  if (!can_fuse(canon)) return run_unfused(launch, op);
+  if (!can_fuse(canon) || op.norm.norm.groups > 1) return run_unfused(launch, op);
   const Index kept = canon.taps.rows - 1;
   const Index parts = launch.parts_for(canon.x.size());
-  const auto make_window = [&](Arena& arena) { return spread_matrix<T>(arena, kept + block_rows, canon.x.cols); };
-  launch.for_each(parts, make_window, [&](Index part, View<T> window) {
+  launch.for_each(parts, [&](Index part) {
+    std::array<T, most_fused_taps - 1 + block_rows> factors{};  // Of the block's rows, and of the `kept` before them.
     for_blocks(canon, part_of(canon.x.rows, part, parts), [&](const RowBlock& block) {
-      Convolution<T> conv(canon, block.sequence, {0, window.cols});
-      if (block.follows) assign(window.row_range(0, kept), window.row_range(block_rows, kept));
-      for (Index r = block.follows ? kept : 0; r < kept + block.rows.count; ++r) {
-        const Index t = block.rows.first + r - kept;
-        t >= 0 ? norm_row(op.norm, block.sequence.first + t, window.row(r))
-               : assign(window.row_range(r, 1), conv.history.row_range(kept + t, 1));
+      Convolution<T> conv(canon, block.sequence, {.first = 0, .count = canon.x.cols});
+      conv.x = op.norm.x.row_range(block.sequence.first, block.sequence.length);
+      const Index first = block.rows.first - kept;
+      for (Index t = std::max<Index>(first, 0); t < block.rows.end(); ++t) {
+        const bool known = block.follows && t < block.rows.first;
+        factors[t - first] =
+            known ? factors[t - first + block_rows] : norm_factor(op.norm.norm, conv.x.row(t), conv.x.cols);
       }
-      conv.x = window.row_range(0, kept + block.rows.count);
-      convolve(conv, {kept, block.rows.count}, {block.of(canon.y)}, {.output = block.next_in(canon.y)});
+      const auto normed = [first, factor = factors.data(), gain = NormGain<T>(op.norm)](Index t, Index c, auto lanes,
+                                                                                        Pack<T> x) {
+        return x * factor[t - first] * gain.at(c, lanes);
+      };
+      convolve(conv, block.rows, {block.of(canon.y)}, {.x = block.next_in(op.norm.x), .output = block.next_in(canon.y)},
+               Unchanged{}, normed);
     });
   });
   update_histories(launch, canon, [&](Index r) { norm_row(op.norm, r, op.norm.y.row(r)); });

@@ -18,20 +18,46 @@ T inverse_root_mean(T total, Index size, double eps) {
 /// 1 / √(mean(x²) + eps)
 template <class T>
 T inverse_rms(const T* x, Index size, double eps) {
-  return inverse_root_mean(dot(x, x, size), size, eps);
+  constexpr Index step = 4 * Pack<T>::size;
+  std::array<Pack<T>, 4> squares{T{0}, T{0}, T{0}, T{0}};
+  const auto add_square = [](Pack<T>& total, Pack<T> value) { total = mul_add(value, value, total); };
+  Index done = 0;
+  for (; done + step <= size; done += step) {
+    CANON_UNROLL
+    for (int i = 0; i < 4; ++i) add_square(squares[i], load(x + done + i * Pack<T>::size));
+  }
+  for_packs<T>(size - done, [&](Index c, auto lanes) { add_square(squares[0], load(x + done + c, lanes)); });
+  return inverse_root_mean(sum((squares[0] + squares[1]) + (squares[2] + squares[3])), size, eps);
 }
+
+/// A norm is y = x · factor ⊙ gain. This is the factor of one group of one row.
+template <class T>
+T norm_factor(const op::Norm& norm, const T* x, Index size) {
+  return inverse_rms(x, size, norm.eps) * static_cast<T>(norm.scale);
+}
+
+/// The gain of a norm's operation, with its offset.
+template <class T>
+struct NormGain {
+  const T* gain;
+  T offset;
+
+  explicit NormGain(const auto& op) : gain(op.gain.data), offset(static_cast<T>(op.norm.offset)) {}
+
+  CANON_INLINE Pack<T> at(Index c, auto lanes) const { return load_or(T{1}, gain, c, lanes) + offset; }
+};
 
 /// Writes row r of the result to `y`.
 template <class T>
 [[gnu::noinline]] void norm_row(const op::NormForward<T>& op, Index r, T* y) {
   const Index size = op.x.cols / op.norm.groups;
-  const auto offset = static_cast<T>(op.norm.offset);
+  const NormGain<T> gain(op);
   for (const T* x = op.x.row(r); x < op.x.row(r) + op.x.cols; x += size, y += size) {
-    const T factor = inverse_rms(x, size, op.norm.eps) * static_cast<T>(op.norm.scale);
+    const T factor = norm_factor(op.norm, x, size);
     const RowsAhead<T> ahead({x, 1, size, op.x.stride}, norm_lookahead);
-    for_packs<T>(size, [x, y, factor, offset, ahead, gain = op.gain.data](Index c, auto lanes) {
+    for_packs<T>(size, [=](Index c, auto lanes) {
       ahead.fetch(0, c);
-      store(y + c, load(x + c, lanes) * factor * (load_or(T{1}, gain, c, lanes) + offset), lanes);
+      store(y + c, load(x + c, lanes) * factor * gain.at(c, lanes), lanes);
     });
   }
 }
@@ -45,8 +71,7 @@ void kernel(const Launch& launch, const op::NormForward<T>& op) {
 template <class T>
 [[gnu::noinline]] void norm_row_backward(const op::NormBackward<T>& op, Index r, const T* dy, T* dgain) {
   const Index size = op.x.cols / op.norm.groups;
-  const auto offset = static_cast<T>(op.norm.offset);
-  const T* gain = op.gain.data;
+  const NormGain<T> gain(op);
   T* dx = op.dx.row(r);
   for (const T* x = op.x.row(r); x < op.x.row(r) + op.x.cols; x += size, dy += size, dx += size) {
     const T* before = op.add_to_dx ? dx : nullptr;
@@ -58,7 +83,7 @@ template <class T>
       x_ahead.fetch(0, c);
       const Pack<T> input = load(x + c, lanes);
       squares = mul_add(input, input, squares);
-      along = mul_add(load(dy + c, lanes) * input, load_or(T{1}, gain, c, lanes) + offset, along);
+      along = mul_add(load(dy + c, lanes) * input, gain.at(c, lanes), along);
     });
     const T inverse = inverse_root_mean(sum(squares), size, op.norm.eps);
     const T factor = inverse * static_cast<T>(op.norm.scale);
@@ -67,7 +92,7 @@ template <class T>
       dx_ahead.fetch(0, c);
       const Pack<T> input = load(x + c, lanes);
       const Pack<T> incoming = load(dy + c, lanes);
-      const Pack<T> across = incoming * (load_or(T{1}, gain, c, lanes) + offset) - input * shrink;
+      const Pack<T> across = incoming * gain.at(c, lanes) - input * shrink;
       store(dx + c, mul_add(across, Pack<T>(factor), load_or(T{0}, before, c, lanes)), lanes);
       add_to(dgain + c, incoming * input * factor, lanes);
     });
