@@ -15,7 +15,7 @@ class ScanBackwardPass {
         dstate_(tiled_matrix<T>(arena, form_.value_dim, form_.key_dim)) {
     for (Kept& entry : kept_) {
       entry = {.state = tiled_matrix<T>(arena, form_.value_dim, form_.key_dim),
-               .errors = form_.delta_rule ? tiled_matrix<T>(arena, chunk_length, form_.value_dim) : chunk_.errors,
+               .errors = form_.delta_rule ? tiled_matrix<T>(arena, chunk_length, form_.value_dim) : View<T>{},
                .key_scores = form_.delta_rule ? tiled_matrix<T>(arena, chunk_length, chunk_length) : View<T>{}};
     }
   }
@@ -76,9 +76,10 @@ class ScanBackwardPass {
       ends_interval ? chunk_.ahead.expect_also({checkpoint(coming)}) : chunk_.ahead.expect_also({next.q, dy(coming)});
     }
     load_writes(t, seen_before);
-    chunk_.load_queries(part(op_.in, t).q);
+    const auto in = part(op_.in, t);
+    chunk_.load_queries(in.q);
     backward_.run(kept(t).state, dy(t), dstate_);
-    write_gradients(out);
+    write_gradients(out, form_.delta_rule ? chunk_.errors : in.v);
   }
 
   /// Loads a chunk as far as u. The delta rule is solved only once for each chunk.
@@ -88,13 +89,14 @@ class ScanBackwardPass {
     chunk_.key.scores = kept(t).key_scores;
     chunk_.load_keys(in);
     if (!form_.delta_rule) return chunk_.load_values(in.v);
-    if (seen_before) return chunk_.scale_errors();
+    if (seen_before) return chunk_.load_values(chunk_.rows(chunk_.errors));
     chunk_.score(chunk_.key);
     backward_.read_with_keys(chunk_.u, kept(t).state);
     chunk_.solve_delta_rule(in.v);
   }
 
-  [[gnu::noinline]] void write_gradients(const op::ScanTensors<T>& out) const {
+  /// `unscaled` is u before it is multiplied by β.
+  [[gnu::noinline]] void write_gradients(const op::ScanTensors<T>& out, View<const T> unscaled) const {
     // Of the heads that share an input, the first overwrites its gradient and the others add to that.
     const auto writer = [&](View<T> all, Index size) {
       return head_ % (form_.heads * size / all.cols) == 0 ? set_scaled<T> : add_scaled<T>;
@@ -110,7 +112,7 @@ class ScanBackwardPass {
       write_k(out.k.row(t), 1, backward_.dk.row(t), form_.key_dim);
       write_v(out.v.row(t), chunk_.beta[t], backward_.du.row(t), form_.value_dim);
       write_g(out.g.row(t), 1, dlog, form_.decay_dim());
-      if (out.beta) out.beta(t, 0) = dot(backward_.du.row(t), chunk_.errors.row(t), form_.value_dim);
+      if (out.beta) out.beta(t, 0) = dot(backward_.du.row(t), unscaled.row(t), form_.value_dim);
     }
   }
 

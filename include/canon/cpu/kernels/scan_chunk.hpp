@@ -8,6 +8,7 @@
 // Every D is a running product of factors up to 1. None is a quotient, so no decay is too strong.
 #pragma once
 
+#include <canon/cpu/kernels/scan_channel_scores.hpp>
 #include <canon/cpu/kernels/scan_tile.hpp>
 #include <canon/ops/scan.hpp>
 
@@ -40,17 +41,19 @@ class Chunk {
   Reader query, key;
   View<T> final_keys;       ///< k_s ⊙ D[last, s]
   View<T> keys_transposed;  ///< A row for each key channel. With one decay for the head, score() fills it.
-  View<T> errors;           ///< u before it is multiplied by β.
+  View<T> pairs;   ///< With one decay for the head, score() fills it with D[t, s], and zeros above the diagonal.
+  View<T> errors;  ///< The delta rule's u before it is multiplied by β.
   View<T> u;
   std::array<T, chunk_length> beta;
 
   mutable LineQueue ahead;
 
-  Chunk(Arena& arena, const op::ScanForm& scan) : form(scan), ahead(arena) {
+  Chunk(Arena& arena, const op::ScanForm& scan)
+      : form(scan), ahead(arena), by_channel_(arena, chunk_length, scan.key_dim) {
     for (View<T>* view : {&decay, &before, &after}) *view = decay_matrix(arena, form, chunk_length);
-    for (View<T>* view : {&query.rows, &query.decayed, &key.rows, &key.decayed, &final_keys, &moving_})
+    for (View<T>* view : {&query.rows, &query.decayed, &key.rows, &key.decayed, &final_keys})
       *view = tiled_matrix<T>(arena, chunk_length, form.key_dim);
-    for (View<T>* view : {&pairs_, &query.scores, &key.scores})
+    for (View<T>* view : {&pairs, &query.scores, &key.scores})
       *view = tiled_matrix<T>(arena, chunk_length, chunk_length);
     for (View<T>* view : {&errors, &u}) *view = tiled_matrix<T>(arena, chunk_length, form.value_dim);
     keys_transposed = tiled_matrix<T>(arena, form.key_dim, chunk_length);
@@ -67,35 +70,32 @@ class Chunk {
   void load_keys(const op::ScanTensors<const T>& in) {
     length = round_up(in.k.rows, Tile::rows);
     load_decays(in.g);
-    copy_padded(key.rows, in.k);
-    apply_decays(final_keys, key.rows, after);
+    load_rows({.plain = key.rows, .decayed = final_keys}, in.k, 1, after);
+    copy_padded(key.rows.row_range(length, chunk_length - length), {});
     for (Index t = 0; t < length; ++t) beta[t] = in.beta && t < in.beta.rows ? in.beta(t, 0) : 1;
     has_pairs_ = false;
   }
 
   void load_queries(View<const T> q) {
-    copy_padded(rows(query.rows), q, static_cast<T>(form.scale));
-    apply_decays(query.decayed, query.rows, before);
+    load_rows({.plain = query.rows, .decayed = query.decayed}, q, static_cast<T>(form.scale), before);
     score(query);
   }
 
-  /// Finds u without the delta rule.
-  void load_values(View<const T> v) {
-    copy_padded(rows(errors), v);
-    scale_errors();
-  }
-  /// Finds u from the errors.
-  void scale_errors() {
-    for (Index t = 0; t < length; ++t) set_scaled(u.row(t), beta[t], errors.row(t), u.cols);
+  /// u_t = β_t v_t. With the delta rule, `v` must be the errors.
+  [[gnu::noinline]] void load_values(const View<const T> v) {
+    for_padded_packs(rows(u), v, [to = u, betas = beta.data()](Index t, Index c, Pack<T> value) {
+      store(&to(t, c), value * betas[t]);
+    });
   }
 
   /// Finds the scores of a reader whose rows are loaded.
   [[gnu::noinline]] void score(const Reader& reader) {
-    if (form.decay_per_channel) return score_by_channel(reader);
+    if (form.decay_per_channel)
+      return by_channel_.find(rows(reader.scores), {.queries = reader.rows, .keys = key.rows, .decays = decay}, ahead);
     if (!std::exchange(has_pairs_, true)) prepare_pairs();
     multiply_lower(reader.scores, reader.rows, keys_transposed, form.key_dim);
     for (Index t = 0; t < length; ++t)
-      set_product(reader.scores.row(t), reader.scores.row(t), pairs_.row(t), round_up(t + 1, Tile::square));
+      set_product(reader.scores.row(t), reader.scores.row(t), pairs.row(t), round_up(t + 1, Tile::square));
   }
 
   /// c = a·b, for the squares of tiles that lie on the diagonal of `c` or below it.
@@ -129,34 +129,40 @@ class Chunk {
     });
   }
 
-  /// to = from ⊙ decays
-  [[gnu::noinline]] void apply_decays(const View<T> to, const View<T> from, const View<T> decays) const {
-    const Index step = form.decay_per_channel ? 1 : 0;
-    for (Index t = 0, count = length; t < count; ++t) {
-      for (Index c = 0; c < to.cols; c += Pack<T>::size)
-        store(&to(t, c), load(&from(t, c)) * load(&decays(t, c * step)));
-    }
-  }
+  /// Finds key.decayed, which only the delta rule's backward pass needs.
+  void decay_keys() const { load_rows({.plain = key.rows, .decayed = key.decayed}, rows(key.rows), 1, before); }
 
  private:
-  [[gnu::noinline]] void load_decays(View<const T> g) {
-    const Index size = decay.cols;
-    if (form.decay_per_channel) {
-      copy_padded(rows(decay), g);
-    } else {
-      for (Index t = 0; t < length; ++t) store(decay.row(t), Pack<T>(t < g.rows ? g(t, 0) : 0));
-    }
+  struct Copies {
+    View<T> plain, decayed;
+  };
+
+  /// plain = scale · from, and decayed = plain ⊙ decays.
+  [[gnu::noinline]] void load_rows(const Copies to, const View<const T> from, T scale, const View<T> decays) const {
+    const Index step = form.decay_per_channel ? 1 : 0;
+    for_padded_packs(rows(to.plain), from, [=](Index t, Index c, Pack<T> value) {
+      const Pack<T> scaled = value * scale;
+      store(&to.plain(t, c), scaled);
+      store(&to.decayed(t, c), scaled * load(&decays(t, c * step)));
+    });
+  }
+
+  [[gnu::noinline]] void load_decays(const View<const T> g) {
     const View<T> a = rows(decay);
     const View<T> from_start = before;
     const View<T> to_end = after;
-    for (Index c = 0; c < size; c += Pack<T>::size) {
+    const auto load_pack = [=](Index t, Index c, Pack<T> log_decay) {
+      const Pack<T> factor = exp(log_decay);
+      store(&a(t, c), factor);
+      store(&from_start(t, c), t > 0 ? load(&from_start(t - 1, c)) * factor : factor);
+    };
+    if (form.decay_per_channel) {
+      for_padded_packs(a, g, load_pack);
+    } else {
+      for (Index t = 0; t < a.rows; ++t) load_pack(t, 0, t < g.rows ? g(t, 0) : 0);
+    }
+    for (Index c = 0; c < a.cols; c += Pack<T>::size) {
       Pack<T> running(1);
-      for (Index t = 0; t < a.rows; ++t) {
-        const Pack<T> factor = exp(load(&a(t, c)));
-        store(&a(t, c), factor);
-        store(&from_start(t, c), running = running * factor);
-      }
-      running = T{1};
       for (Index s = a.rows - 1; s >= 0; --s) {
         store(&to_end(s, c), running);
         running = running * load(&a(s, c));
@@ -164,7 +170,7 @@ class Chunk {
     }
   }
 
-  /// With one decay for the head, scores are products with keys_transposed, times pairs_.
+  /// With one decay for the head, scores are products with keys_transposed, times pairs.
   void prepare_pairs() {
     transpose_tiles(keys_transposed, key.rows);
     for (Index c = 0; c < chunk_length; c += Pack<T>::size) {
@@ -172,45 +178,13 @@ class Chunk {
       Pack<T> running(0);
       for (Index t = 0; t < length; ++t) {
         const Pack<T> on_diagonal = if_less(abs(s - static_cast<T>(t)), T{0.5}, T{1}, T{0});
-        store(&pairs_(t, c), running = mul_add(running, load(decay.row(t)), on_diagonal));
+        store(&pairs(t, c), running = mul_add(running, load(decay.row(t)), on_diagonal));
       }
     }
   }
 
-  /// With a decay for each channel the scores are no matrix product. The keys decay a step at a time instead.
-  void score_by_channel(const Reader& reader) {
-    constexpr int together = 4;
-    const View<T> moving = moving_;
-    copy_padded(moving, {});
-    copy_padded(reader.scores, {});
-    for (Index t = 0; t < length; ++t) {
-      const T* a = decay.row(t);
-      const T* q = reader.rows.row(t);
-      for (Index s = 0; s < t; s += together) {
-        std::array<Pack<T>, together> sums;
-        CANON_UNROLL
-        for (Pack<T>& total : sums) total = T{0};
-        for (Index c = 0; c < moving.cols; c += Pack<T>::size) {
-          const Pack<T> factor = load(a + c);
-          const Pack<T> left = load(q + c);
-          CANON_UNROLL
-          for (int i = 0; i < together; ++i) {
-            const Pack<T> decayed = load(moving.row(s + i) + c) * factor;
-            store(moving.row(s + i) + c, decayed);
-            sums[i] = mul_add(left, decayed, sums[i]);
-          }
-        }
-        CANON_UNROLL
-        for (int i = 0; i < together; ++i) reader.scores(t, s + i) = sum(sums[i]);
-      }
-      set_scaled(moving.row(t), T{1}, key.rows.row(t), moving.cols);
-      reader.scores(t, t) = dot(q, key.rows.row(t), form.key_dim);
-    }
-  }
-
-  View<T> pairs_;  ///< D[t, s] if there is one decay for the head, and zero above the diagonal.
   bool has_pairs_ = false;
-  View<T> moving_;
+  ChannelScores<T> by_channel_;
 };
 
 }  // namespace canon::detail::inline CANON_ISA

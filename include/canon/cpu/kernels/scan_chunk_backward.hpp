@@ -50,13 +50,18 @@ class ChunkBackward {
     read_with_keys(du, dstate);
     through_writes();
 
-    for (const View<T>& view : {dq, dlog, from_front_}) copy_padded(view, {});
+    copy_padded(from_front_, {});
     through_final_keys(dstate);
     transpose_tiles(by_value_, chunk_.u);
-    through_reader(chunk_.query, dy_, dq, state);
+    if (chunk_.form.decay_per_channel) {
+      through_queries_by_channel(state);
+    } else {
+      copy_padded(dlog, {});
+      through_reader(chunk_.query, dy_, state);
+    }
     if (chunk_.form.delta_rule) {
-      chunk_.apply_decays(chunk_.key.decayed, chunk_.key.rows, chunk_.before);
-      through_reader(chunk_.key, dread_, dk, state);
+      chunk_.decay_keys();
+      through_reader(chunk_.key, dread_, state);
     }
     through_state(state, dstate);
     sum_decay_gradients();
@@ -64,6 +69,7 @@ class ChunkBackward {
 
  private:
   using Tile = ScanTile<T>;
+  using Reader = Chunk<T>::Reader;
   using Row = std::array<Pack<T>, Tile::packs>;
 
   /// D[last, -1] for the columns of a tile of the state.
@@ -111,27 +117,69 @@ class ChunkBackward {
     });
   }
 
-  /// Given `dread`, the gradient of what `reader` read from the state and from the chunk, adds that of its queries to
-  /// `dquery`, and its shares to dk and dlog. by_value_ holds the transpose of u.
-  CANON_TILE_LOOP void through_reader(const typename Chunk<T>::Reader& reader, View<T> dread, View<T> dquery,
-                                      View<T> state) {
+  /// For one decay for the head. Given `dread`, the gradient of what `reader` read from the state and from the chunk,
+  /// finds dq if the queries read, and adds to dk and dlog. by_value_ holds the transpose of u.
+  CANON_TILE_LOOP void through_reader(const Reader& reader, View<T> dread, View<T> state) {
+    const bool keys_read = &reader == &chunk_.key;
     chunk_.multiply_lower(dscores_, dread, by_value_, chunk_.form.value_dim);
+    through_pairs(reader.scores);
     // A key reads before its own token writes.
-    for (Index t = 0; t < chunk_.length && &reader == &chunk_.key; ++t) dscores_(t, t) = 0;
+    for (Index t = 0; t < chunk_.length && keys_read; ++t) dscores_(t, t) = 0;
     for_tiles(chunk_.rows(dk), chunk_.ahead, [&](Tile& tile, LineQueue& lines) {
       tile.add_product(dread, state, {.first = 0, .count = chunk_.form.value_dim}, lines);
+      tile.scale(tile.in_decays(chunk_.before));
+      const Patch<T> queries = tile.in(reader.rows);
+      const Patch<T> to_dlog = tile.in_decays(dlog);
+      CANON_UNROLL
+      for (int t = 0; t < Tile::rows; ++t)
+        to_dlog.add(t, 0, mul_add(tile.sums[t][0], queries.get(t, 0), tile.sums[t][1] * queries.get(t, 1)));
+      tile.add_product(dscores_, chunk_.key.rows, {.first = 0, .count = tile.row + Tile::rows}, lines);
+      if (!keys_read) {
+        tile.put(tile.in(dq));
+        tile.clear();
+      }
+      tile.add_product(transposed(dscores_), reader.rows, {.first = tile.row, .count = chunk_.length - tile.row},
+                       lines);
+      tile.for_each([to = tile.in(dk)](Pack<T>& value, int s, int p) { to.add(s, p, value); });
+    });
+  }
+
+  /// Adds the share of each D[t, s] to dlog, and turns dscores_ into the gradient of q_t · k_s. A token's own key has
+  /// not decayed, and keeping it out of dlog spares a difference of large, equal terms.
+  CANON_INLINE void through_pairs(const View<T> scores) const {
+    for (Index c = 0; c < chunk_.length; c += Pack<T>::size) {
+      const Pack<T> s = Pack<T>::ramp(static_cast<T>(c));
+      Pack<T> column_sums(0);
+      for (Index t = c / Tile::square * Tile::square; t < chunk_.length; ++t) {
+        const Pack<T> gradient = load(&dscores_(t, c));
+        const Pack<T> share = if_less(s, static_cast<T>(t), gradient * load(&scores(t, c)), T{0});
+        add_to(dlog.row(t), share, Whole{});
+        column_sums = column_sums + share;
+        store(&dscores_(t, c), gradient * load(&chunk_.pairs(t, c)));
+      }
+      std::array<T, Pack<T>::size> lanes;
+      store(lanes.data(), column_sums);
+      for (Index i = 0; i < Pack<T>::size; ++i) dlog(c + i, 0) -= lanes[i];
+    }
+  }
+
+  /// As through_reader() for the queries, but with a decay for each channel. It starts dlog.
+  CANON_TILE_LOOP void through_queries_by_channel(View<T> state) {
+    chunk_.multiply_lower(dscores_, dy_, by_value_, chunk_.form.value_dim);
+    for_tiles(chunk_.rows(dk), chunk_.ahead, [&](Tile& tile, LineQueue& lines) {
+      tile.add_product(dy_, state, {.first = 0, .count = chunk_.form.value_dim}, lines);
       add_earlier_keys(tile);
-      // A token's own key has not decayed. Keeping it out of dlog spares a difference of large, equal terms.
+      // The diagonal stays out of dlog, as in through_pairs().
       const T* diagonal = &dscores_(tile.row, tile.row);
       const Index diagonal_step = dscores_.stride + 1;
-      const Patch<T> queries = tile.in(reader.rows);
+      const Patch<T> queries = tile.in(chunk_.query.rows);
       const Patch<T> keys = tile.in(chunk_.key.rows);
-      const Patch<T> to_dlog = tile.in_decays(dlog);
-      tile.for_each([&, to = tile.in(dquery)](Pack<T>& value, int t, int p) {
-        to_dlog.add(t, p, value * queries.get(t, p));
-        to.add(t, p, mul_add(Pack<T>(diagonal[t * diagonal_step]), keys.get(t, p), value));
-        value = T{0};
+      const Patch<T> to_dlog = tile.in(dlog);
+      tile.for_each([&, to = tile.in(dq)](Pack<T>& value, int t, int p) {
+        to_dlog.put(t, p, value * queries.get(t, p));
+        to.put(t, p, mul_add(Pack<T>(diagonal[t * diagonal_step]), keys.get(t, p), value));
       });
+      tile.clear();
       add_later_queries(tile, queries);
       tile.for_each([&, to = tile.in(dk)](Pack<T>& value, int s, int p) {
         to_dlog.put(s, p, to_dlog.get(s, p) - value * keys.get(s, p));
@@ -144,10 +192,10 @@ class ChunkBackward {
   /// and Horner's rule then takes them through its tokens. Tokens are counted from the tile's first.
   CANON_INLINE void add_earlier_keys(Tile& tile) const {
     const Patch<T> keys = tile.in(chunk_.key.rows);
-    const Patch<T> decay = tile.in_decays(chunk_.decay);
+    const Patch<T> decay = tile.in(chunk_.decay);
     const View<T> dscores = dscores_.row_range(tile.row, Tile::rows).columns(tile.row, Tile::rows);
     if (tile.row > 0) {
-      const Patch<T> before = tile.in_decays(chunk_.before);
+      const Patch<T> before = tile.in(chunk_.before);
       tile.for_each([&](Pack<T>& value, int, int p) { value = value * before.get(-1, p); });
     }
     Row running{T{1}, T{1}};
@@ -166,7 +214,7 @@ class ChunkBackward {
 
   /// Row s goes from zero to Σ_(t>s) dscores[t, s] q_t ⊙ D[t, s], in the same way.
   CANON_INLINE void add_later_queries(Tile& tile, Patch<T> queries) const {
-    const Patch<T> decay = tile.in_decays(chunk_.decay);
+    const Patch<T> decay = tile.in(chunk_.decay);
     const View<T> dscores = dscores_.row_range(tile.row, Tile::rows).columns(tile.row, Tile::rows);
     Row running{T{1}, T{1}};
     for (Index t = Tile::rows; t < chunk_.length - tile.row; ++t) {

@@ -5,8 +5,8 @@
 
 namespace canon::detail::inline CANON_ISA {
 
-/// A list of cache lines, which the innermost loop of a product fetches one at a time. A chunk reads so much for each
-/// of its tiles that the short bursts of Lookahead would stall them.
+/// A list of cache lines, which the innermost loop of a product fetches a few at a time. A chunk reads so much for each
+/// of its tiles that Lookahead, which fetches between tiles, would stall them.
 class LineQueue {
  public:
   explicit LineQueue(Arena& arena) : lines_(arena.take<std::uintptr_t>(capacity)) {}
@@ -20,23 +20,29 @@ class LineQueue {
     std::uintptr_t* end = end_;
     for (const Extent view : views) {
       const Index bytes = view.cols * view.element;
-      if (end - lines_ + view.rows * (bytes / line + 2) > capacity) continue;
+      if (end - lines_ + view.rows * (bytes / (burst * line) + 2) > capacity) continue;
       for (Index r = 0; r < view.rows; ++r) {
         const std::uintptr_t row = view.start + r * view.stride * view.element;
-        for (std::uintptr_t address = row / line * line; address < row + bytes; address += line) *end++ = address;
+        const std::uintptr_t last = (row + bytes - 1) / line * line - (burst - 1) * line;
+        for (std::uintptr_t address = row / line * line; address < last; address += burst * line) *end++ = address;
+        *end++ = last;
       }
     }
     end_ = end;
   }
 
-  CANON_INLINE void fetch_one() {
+  CANON_INLINE void fetch_some() {
     if (next_ == end_) return;
-    __builtin_prefetch(reinterpret_cast<const void*>(*next_++), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+    const std::uintptr_t first = *next_++;
+    CANON_UNROLL
+    for (Index i = 0; i < burst; ++i)
+      __builtin_prefetch(reinterpret_cast<const void*>(first + i * line), 0, 2);  // NOLINT(performance-no-int-to-ptr)
   }
 
  private:
   static constexpr Index line = Arena::alignment;
-  static constexpr Index capacity = 4096;
+  static constexpr Index burst = 3;  ///< The neighbouring lines that an entry stands for.
+  static constexpr Index capacity = 2048;
 
   std::uintptr_t* lines_;
   std::uintptr_t* next_ = nullptr;

@@ -33,9 +33,7 @@ struct ScanTile {
   std::array<std::array<Pack<T>, packs>, rows> sums;
 
   /// Starts at zero.
-  CANON_INLINE ScanTile(Index first_row, Index first_col) : row(first_row), col(first_col) {
-    for_each([](Pack<T>& value, int, int) { value = T{0}; });
-  }
+  CANON_INLINE ScanTile(Index first_row, Index first_col) : row(first_row), col(first_col) { clear(); }
 
   /// Calls f(value, r, p) for each pack, from the first row to the last.
   CANON_INLINE void for_each(auto f) {
@@ -55,6 +53,9 @@ struct ScanTile {
                                       : in(view);
   }
 
+  CANON_INLINE void clear() {
+    for_each([](Pack<T>& value, int, int) { value = T{0}; });
+  }
   CANON_INLINE void get(Patch<T> from) {
     for_each([from](Pack<T>& value, int r, int p) { value = from.get(r, p); });
   }
@@ -73,11 +74,11 @@ struct ScanTile {
   /// Adds the tile's part of a·b, for the columns of `a` and the rows of `b` in `depth`. It may read up to
   /// three more of each, from the padding.
   CANON_INLINE void add_product(const Strided<T> a, const View<T> b, Range depth, LineQueue& lines) {
-    constexpr int steps = 16 / rows;
+    constexpr int steps = 4;
     const T* left = a.data + row * a.row_step + depth.first * a.col_step;
     const T* right = b.data + depth.first * b.stride + col;
     for (Index k = 0; k < depth.count; k += steps) {
-      lines.fetch_one();
+      lines.fetch_some();
       CANON_UNROLL
       for (int i = 0; i < steps; ++i, left += a.col_step, right += b.stride) {
         add_outer(left, a.row_step, {load(right), load(right + Pack<T>::size)});
@@ -130,18 +131,21 @@ CANON_TILE_LOOP void transpose_tiles(const View<T> to, const View<T> from) {
   }
 }
 
-/// to = scale · from, with zeros in the rows and columns that `from` lacks.
+/// Calls f(r, c, value) for each pack of `padded`, with the values of `from` and zeros where that has none.
 template <class T>
-[[gnu::noinline]] void copy_padded(const View<T> to, const std::type_identity_t<View<const T>> from, T scale = 1) {
+CANON_INLINE void for_padded_packs(const View<T> padded, const std::type_identity_t<View<const T>> from, auto f) {
   const Index filled = round_up(from.cols, Pack<T>::size);
-  for (Index r = 0; r < to.rows; ++r) {
-    T* row = to.row(r);
-    if (r < from.rows) {
-      for_packs<T>(from.cols,
-                   [=, source = from.row(r)](Index c, auto lanes) { store(row + c, load(source + c, lanes) * scale); });
-    }
-    for (Index c = r < from.rows ? filled : 0; c < to.cols; c += Pack<T>::size) store(row + c, Pack<T>(0));
+  for (Index r = 0; r < padded.rows; ++r) {
+    if (r < from.rows)
+      for_packs<T>(from.cols, [=, row = from.row(r)](Index c, auto lanes) { f(r, c, load(row + c, lanes)); });
+    for (Index c = r < from.rows ? filled : 0; c < padded.cols; c += Pack<T>::size) f(r, c, Pack<T>(0));
   }
+}
+
+/// to = from, with zeros in the rows and columns that `from` lacks.
+template <class T>
+[[gnu::noinline]] void copy_padded(const View<T> to, const std::type_identity_t<View<const T>> from) {
+  for_padded_packs(to, from, [to](Index r, Index c, Pack<T> value) { store(&to(r, c), value); });
 }
 
 }  // namespace canon::detail::inline CANON_ISA
