@@ -61,7 +61,13 @@ class ScanBackwardPass {
     const auto next = part(op_.in, t + chunk_length);
     chunk_.ahead.expect({next.g, next.k, next.v});
     if (turns_next) chunk_.ahead.expect_also({next.q, dy(t + chunk_length)});
-    load_writes(t, false);
+    if (form_.decay_per_channel) {
+      const auto in = part(op_.in, t);
+      chunk_.load_final_keys(in);
+      chunk_.load_values(in.v);
+    } else {
+      load_writes(t, false);
+    }
     backward_.advance(kept(t + chunk_length).state, kept(t).state);
   }
 

@@ -72,8 +72,25 @@ class Chunk {
     load_decays(in.g);
     load_rows({.plain = key.rows, .decayed = final_keys}, in.k, 1, after);
     copy_padded(key.rows.row_range(length, chunk_length - length), {});
-    for (Index t = 0; t < length; ++t) beta[t] = in.beta && t < in.beta.rows ? in.beta(t, 0) : 1;
+    load_beta(in.beta);
     has_pairs_ = false;
+  }
+
+  /// The part of load_keys() that a whole chunk with a decay for each channel needs if nothing reads from it:
+  /// final_keys, D[last, -1] and β.
+  [[gnu::noinline]] void load_final_keys(const op::ScanTensors<const T>& in) {
+    length = chunk_length;
+    T* running = before.row(length - 1);
+    std::fill_n(running, before.cols, T{1});
+    for (Index t = length - 1; t >= 0; --t) {
+      for_padded_packs(
+          final_keys.row_range(t, 1), in.k.row_range(t, 1),
+          [to = final_keys.row(t), running](Index, Index c, Pack<T> k) { store(to + c, k * load(running + c)); });
+      for_packs<T>(in.g.cols, [g = in.g.row(t), running](Index c, auto lanes) {
+        store(running + c, load(running + c) * exp(load(g + c, lanes)));
+      });
+    }
+    load_beta(in.beta);
   }
 
   void load_queries(View<const T> q) {
@@ -136,6 +153,10 @@ class Chunk {
   struct Copies {
     View<T> plain, decayed;
   };
+
+  void load_beta(View<const T> given) {
+    for (Index t = 0; t < length; ++t) beta[t] = given && t < given.rows ? given(t, 0) : 1;
+  }
 
   /// plain = scale · from, and decayed = plain ⊙ decays.
   [[gnu::noinline]] void load_rows(const Copies to, const View<const T> from, T scale, const View<T> decays) const {
