@@ -36,7 +36,7 @@ class LineQueue {
     const std::uintptr_t first = *next_++;
     CANON_UNROLL
     for (Index i = 0; i < burst; ++i)
-      __builtin_prefetch(reinterpret_cast<const void*>(first + i * line), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+      __builtin_prefetch(reinterpret_cast<const void*>(first + i * line));  // NOLINT(performance-no-int-to-ptr)
   }
 
  private:
