@@ -52,12 +52,46 @@ void update_history(const op::CanonForward<T>& op, Sequence sequence, Range colu
   }
 }
 
+/// The activation and the residual that follow the convolution `u` of a Canon with `silu`.
+template <class T>
+CANON_INLINE Pack<T> activated(Pack<T> u, Pack<T> x, bool residual) {
+  return mul_add(u, sigmoid(u), residual ? x : Pack<T>(0));
+}
+
+/// Decodes: takes a sequence of one token that has a history, and moves that up in the same pass. It rounds exactly as
+/// the tiles do. A model's weights push the taps and the history out of cache between tokens, so both are fetched
+/// ahead.
+template <int K, class T>
+[[gnu::noinline]] void convolve_token(const op::CanonForward<T>& op, Sequence sequence, Range columns) {
+  constexpr Index distance = 16 * line_size<T>;
+  const Convolution<T> conv(op, sequence, columns);
+  const View<T> history = slot_rows(op.history, sequence.slot, K - 1).columns(columns.first, columns.count);
+  const RowsAhead<T> taps_ahead(conv.taps, 0);
+  const RowsAhead<T> history_ahead(history, 0);
+  T* y = &op.y(sequence.first, columns.first);
+  for_packs<T>(columns.count, [=, silu = op.silu, residual = op.residual](Index c, auto lanes) {
+    taps_ahead.template fetch<K>(0, c + distance);
+    history_ahead.template fetch<K - 1>(0, c + distance);
+    const Pack<T> x = load(conv.x.data + c, lanes);
+    Pack<T> u = load_or(T{0}, conv.bias.data, c, lanes);
+    CANON_UNROLL
+    for (int j = 0; j < K; ++j) {
+      const Pack<T> input = j < K - 1 ? load(&history(j, c), lanes) : x;
+      if (j > 0) store(&history(j - 1, c), input, lanes);
+      u = mul_add(conv.tap(j, K, c, lanes), input, u);
+    }
+    store(y + c, silu ? activated(u, x, residual) : u, lanes);
+  });
+}
+
 template <class T>
 void kernel(const Launch& launch, const op::CanonForward<T>& op) {
   const Stores stores = stores_for(op.y, {op.x}, tile_rows + 2, {op.taps, op.bias});
   for_strips(launch, op.y, op.y.cols, stores, [&](const Strip& strip) {
     for (Index i = 0; i < op.sequences.count(); ++i) {
       const Sequence sequence = op.sequences.at(i, op.x.rows);
+      const auto decode = [&](auto taps) { convolve_token<taps>(op, sequence, strip.all()); };
+      if (sequence.length == 1 && op.history && sequence.slot != no_slot && with_taps(op.taps.rows, decode)) continue;
       strip.for_bands(sequence.length, op.taps.rows - 1, [&](Range rows, Range columns, Stores band_stores) {
         const Convolution<T> conv(op, sequence, columns);
         const Output<T> y{op.y.row_range(sequence.first + rows.first, rows.count).columns(columns.first, columns.count),
@@ -65,7 +99,7 @@ void kernel(const Launch& launch, const op::CanonForward<T>& op) {
         const TilesAhead<T> ahead{.x = {conv.x, rows.first + tile_rows}, .output = y.ahead(tile_rows)};
         if (!op.silu) return convolve(conv, rows, y, ahead);
         convolve(conv, rows, y, ahead, [x = conv.x, residual = op.residual](Index t, Index c, auto lanes, Pack<T> u) {
-          return mul_add(u, sigmoid(u), residual ? load(x.row(t) + c, lanes) : Pack<T>(0));
+          return activated(u, load(x.row(t) + c, lanes), residual);
         });
       });
       update_history(op, sequence, strip.all());
