@@ -103,8 +103,8 @@ struct Unchanged {
 };
 
 template <int K, class T>
-void convolve_tiles(const Convolution<T> conv, Range rows, const Output<T> out, Index out_first,
-                    const TilesAhead<T> ahead, const auto prologue, const auto finish) {
+[[gnu::flatten]] void convolve_tiles(const Convolution<T> conv, Range rows, const Output<T> out, Index out_first,
+                                     const TilesAhead<T> ahead, const auto prologue, const auto finish) {
   const Index cols = conv.tiled_cols();
   for (Index t = rows.first; t < rows.end(); t += tile_rows) {
     for (Index done = 0; done < cols; done += line_size<T>) {
@@ -172,7 +172,9 @@ template <class T, class Epilogue = Unchanged, class Prologue = Unchanged>
     convolve_tiles<taps>(conv, tiled, out, rows.first, ahead, prologue,
                          [=](Index t, Index line, typename Output<T>::Tile& tile) {
                            if constexpr (!plain) {
+                             CANON_UNROLL
                              for (int r = 0; r < tile_rows; ++r) {
+                               CANON_UNROLL
                                for (int p = 0; p < line_packs<T>; ++p) {
                                  tile[r][p] = epilogue(t + r, line + p * Pack<T>::size, Whole{}, tile[r][p]);
                                }

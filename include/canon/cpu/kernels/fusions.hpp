@@ -11,8 +11,8 @@
 
 namespace canon::detail::inline CANON_ISA {
 
-/// Canon-D and its gate go through all rows for this many hidden channels at a time. With 512, the pieces of the
-/// rows were too short for the prefetcher, and the fusion gained nothing.
+/// Canon-D and its gate go through all rows for this many hidden channels at a time. Shorter pieces of the rows come
+/// from memory more slowly.
 inline constexpr Index gate_strip = 2048;
 
 inline constexpr Index most_fused_taps = 4;
@@ -166,27 +166,67 @@ void for_gate_strips(Index half, const auto& body) {
   }
 }
 
+/// Convolves the `gate` columns of a block, and writes activation(gate) ⊙ values. SiLU, which most models have, is
+/// worked out while the tiles are in registers. Doing so for every activation would take long to compile.
+template <class T>
+void convolve_and_gate(const op::CanonGateForward<T>& op, const RowBlock& block, Range gate, View<T> values) {
+  const Convolution<T> conv(op.canon, block.sequence, gate);
+  const View<T> y = block.of(op.gate.y, gate);
+  const TilesAhead<T> ahead{.x = block.next_in(op.canon.x, gate.first), .output = block.next_in(op.gate.y, gate.first)};
+  if (op.gate.function == Activation::Silu) {
+    return convolve(conv, block.rows, {y}, ahead,
+                    [values, first = block.rows.first](Index t, Index c, auto lanes, Pack<T> u) {
+                      return silu(u).value * load(&values(t - first, c), lanes);
+                    });
+  }
+  convolve(conv, block.rows, {y}, ahead);
+  for (Index r = 0; r < y.rows; ++r) activate_row(op.gate.function, y.row(r), values.row(r), y.row(r), y.cols);
+}
+
 template <class T>
 void kernel(const Launch& launch, const op::CanonGateForward<T>& op) {
   const op::CanonForward<T>& canon = op.canon;
   if (!can_fuse(canon)) return run_unfused(launch, op);
   const Index half = op.gate.y.cols;
   const Index parts = launch.parts_for(canon.x.size());
-  const auto make_u = [&](Arena& arena) { return spread_matrix<T>(arena, 2 * block_rows, std::min(half, gate_strip)); };
-  launch.for_each(parts, make_u, [&](Index part, View<T> u) {
+  const auto make_values = [&](Arena& arena) {
+    return spread_matrix<T>(arena, block_rows, std::min(half, gate_strip));
+  };
+  launch.for_each(parts, make_values, [&](Index part, View<T> values) {
     for_gate_strips<T>(half, [&](Range gate, Range value) {
       for_blocks(canon, part_of(canon.x.rows, part, parts), [&](const RowBlock& block) {
-        const View<T> y = block.of(op.gate.y, gate);
-        convolve(Convolution<T>(canon, block.sequence, gate), block.rows, {u},
-                 {.x = block.next_in(canon.x, gate.first)});
-        convolve(Convolution<T>(canon, block.sequence, value), block.rows, {u.row_range(block_rows, y.rows)},
-                 {.x = block.next_in(canon.x, value.first), .output = block.next_in(op.gate.y, gate.first)});
-        for (Index r = 0; r < y.rows; ++r)
-          activate_row(op.gate.function, u.row(r), u.row(block_rows + r), y.row(r), y.cols);
+        convolve(Convolution<T>(canon, block.sequence, value), block.rows, {values},
+                 {.x = block.next_in(canon.x, value.first)});
+        convolve_and_gate(op, block, gate, values);
       });
     });
   });
   update_histories(launch, canon, [](Index) {});
+}
+
+/// The backward pass of convolve_and_gate(). It writes the gates' gradient to `dgates`, and replaces `values` by
+/// theirs.
+template <class T>
+void convolve_and_gate_backward(const op::CanonGateBackward<T>& op, const RowBlock& block, Range gate, View<T> dgates,
+                                View<T> values) {
+  const Convolution<T> conv(op.again, block.sequence, gate);
+  const View<const T> dy = block.of(op.gate.dy, gate);
+  const TilesAhead<T> ahead{.x = block.next_in(op.again.x, gate.first)};
+  if (op.gate.function == Activation::Silu) {
+    return convolve(conv, block.rows, {dgates}, ahead,
+                    [dy, values, first = block.rows.first](Index t, Index c, auto lanes, Pack<T> u) {
+                      const Curve<T> f = silu(u);
+                      const Pack<T> incoming = load(&dy(t - first, c), lanes);
+                      const Pack<T> value = load(&values(t - first, c), lanes);
+                      store(&values(t - first, c), incoming * f.value, lanes);
+                      return incoming * f.slope * value;
+                    });
+  }
+  convolve(conv, block.rows, {dgates}, ahead);
+  for (Index r = 0; r < dy.rows; ++r) {
+    activate_row_backward<T>(op.gate.function, {.x = dgates.row(r), .value = values.row(r)}, dy.row(r),
+                             {.x = dgates.row(r), .value = values.row(r)}, dy.cols);
+  }
 }
 
 template <class T>
@@ -208,13 +248,9 @@ void kernel(const Launch& launch, const op::CanonGateBackward<T>& op) {
       for_blocks(canon, part_of(canon.x.rows, part, parts), [&](const RowBlock& block) {
         const auto [fresh, g] = backs[0].roll(block);
         const View<T> v = backs[1].roll(block).e;
-        convolve(Convolution<T>(op.again, block.sequence, gate), fresh.rows, {g},
-                 {.x = fresh.next_in(canon.x, gate.first)});
         convolve(Convolution<T>(op.again, block.sequence, value), fresh.rows, {v},
                  {.x = fresh.next_in(canon.x, value.first)});
-        const View<const T> dy = fresh.of(op.gate.dy, gate);
-        for (Index r = 0; r < g.rows; ++r)
-          activate_row_backward<T>(op.gate.function, {g.row(r), v.row(r)}, dy.row(r), {g.row(r), v.row(r)}, g.cols);
+        convolve_and_gate_backward(op, fresh, gate, g, v);
         backs[0].apply(block.of(canon.x, gate), block.of(canon.dx, gate),
                        {.output = block.next_in(canon.dx, gate.first)});
         backs[1].apply(block.of(canon.x, value), block.of(canon.dx, value),
