@@ -126,6 +126,27 @@ TEST_CASE("Canon matches its definition for every option") {
   }
 }
 
+TEST_CASE("Canon decodes single tokens for every option") {
+  for (const Index taps : {1, 2, 3, 4, 7}) {
+    for (int options = 0; options < 8; ++options) {
+      const CanonCase spec{.rows = 5,
+                           .cols = 53,
+                           .taps = taps,
+                           .bias = (options & 1) != 0,
+                           .residual = (options & 2) != 0,
+                           .silu = (options & 4) != 0,
+                           .offsets = {0, 1, 2, 4, 5},
+                           .history = true,
+                           .slots = {2, no_slot, 0, 1}};
+      CAPTURE(taps, options);
+      for_each_isa([&](Isa isa) {
+        CHECK_NOTHROW(Kernel<double, CanonCase>(spec, Cpu({.isa = isa}), 3).check());
+        CHECK_NOTHROW(Kernel<float, CanonCase>(spec, Cpu({.isa = isa})).check());
+      });
+    }
+  }
+}
+
 TEST_CASE("Canon is right when it streams past the caches") {
   for_each_isa([](Isa isa) {
     // The gap keeps rows a whole number of cache lines apart, and starts them inside one.

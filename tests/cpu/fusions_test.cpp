@@ -42,6 +42,33 @@ Matrix<float> continued(Case spec, bool fused) {
   return result;
 }
 
+/// A NormCanonCase with the constants of `norm`. Its gain is as wide as one group.
+struct OtherNormCase : NormCanonCase {
+  op::Norm norm;
+
+  Shapes shapes() const {
+    Shapes shapes = NormCanonCase::shapes();
+    shapes.inputs[4].cols /= norm.groups;
+    return shapes;
+  }
+  template <class T>
+  void forward(const auto& run, const Operands<T>& o) const {
+    NormCanonCase::forward(with_norm(run), o);
+  }
+  template <class T>
+  void backward(const auto& run, const Operands<T>& o) const {
+    NormCanonCase::backward(with_norm(run), o);
+  }
+
+  auto with_norm(const auto& run) const {
+    return [this, &run]<class Op>(Op op) {
+      if constexpr (detail::Fusion<Op>) op.norm.norm = norm;
+      if constexpr (requires { op.again; }) op.again.norm = norm;
+      run(op);
+    };
+  }
+};
+
 }  // namespace
 
 TEST_CASE("fusions match their plain references") {
@@ -52,6 +79,18 @@ TEST_CASE("fusions match their plain references") {
     check(CanonGateCase{{canon}, taps == 2 ? Activation::Gelu : Activation::Silu});
     check(CanonRotateCase{{canon}, {{2, 18, 18}, 2, 1}});
     check(CanonRotateCase{{canon}, {{2, 16, 6, 100, RopePairs::Adjacent}, 2, 2}});
+  }
+}
+
+TEST_CASE("a fused norm keeps its constants and groups") {
+  const CanonCase canon{.rows = 41, .cols = 74, .offsets = {0, 10, 41}};
+  for (const Index groups : {1, 2}) {
+    OtherNormCase spec{{{canon}}, {}};
+    spec.norm.eps = 0.1;
+    spec.norm.groups = groups;
+    spec.norm.offset = 1;
+    spec.norm.scale = 0.7;
+    check(spec);
   }
 }
 

@@ -157,6 +157,45 @@ TEST_CASE("scans in chunks and token by token") {
       check(ScanCase{family, {0, 45}, 1, 35, 67, 1, method});
     }
     check(ScanCase{family, {0, 255, 785, 790}, 2, 3, 4});
+    // Heads of whole tiles, which need no padding.
+    check(ScanCase{.family = family,
+                   .offsets = {0, 300},
+                   .heads = 2,
+                   .key_dim = 64,
+                   .value_dim = 32,
+                   .groups = 1,
+                   .method = op::ScanMethod::Chunked});
+  }
+}
+
+TEST_CASE("scans pad their tiles whatever the scratch held") {
+  using enum ScanCase::Family;
+  for (const auto family : {Gla, GatedDeltaNet, Mamba2}) {
+    CAPTURE(static_cast<int>(family));
+    const ScanCase spec{.family = family,
+                        .offsets = {0, 3, 20, 97},
+                        .heads = 2,
+                        .key_dim = 5,
+                        .value_dim = 37,
+                        .method = op::ScanMethod::Chunked};
+    for_each_isa([&](Isa isa) {
+      constexpr Index bytes = Index{1} << 20;
+      const Cpu cpu({.isa = isa});
+      const Buffer memory = Cpu::allocate(bytes);
+      const auto run_among_nans = [&](const auto& op) {
+        std::fill_n(memory.get(), bytes, std::byte{0xFF});
+        Arena scratch({memory.get(), bytes});
+        cpu.run(op, scratch);
+      };
+      Kernel<float, ScanCase> expected(spec, cpu);
+      expected.check(true);
+      Kernel<float, ScanCase> actual(spec, cpu);
+      spec.forward(run_among_nans, actual.operands());
+      spec.backward(run_among_nans, actual.operands());
+      CHECK(difference(actual.operands().y, expected.operands().y) == 0);
+      for (std::size_t i = 0; i < 5; ++i)
+        CHECK(difference(actual.operands().gradient[i], expected.operands().gradient[i]) == 0);
+    });
   }
 }
 
