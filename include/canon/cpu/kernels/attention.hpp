@@ -34,8 +34,8 @@ class AttentionPass {
         const HeadBlock next = block_after<T>(sequence, t, head, next_head, op_.in.heads());
         gather(k_, t, now.in(op_.in.k, size_, group_));
         gather(v_, t, now.in(op_.in.v, size_, group_));
-        ahead_.expect({next.in(op_.in.v, size_, group_), next.in(op_.in.k, size_, group_), next.in(op_.in.q, size_),
-                       now.in(op_.y, size_)});
+        ahead_.expect({now.in(op_.y, size_), next.in(op_.in.q, size_), next.in(op_.in.k, size_, group_),
+                       next.in(op_.in.v, size_, group_)});
         attend_block(now.rows, keys.start + t, head, keys);
       }
     } else if (head % group_ == 0) {
@@ -196,12 +196,10 @@ class AttentionBackwardPass {
           gather(k_, t, now.in(op_.in.k, size_, group));
           gather(v_, t, now.in(op_.in.v, size_, group));
         }
-        ahead_.expect({});
-        if (head == last_head) ahead_.expect_first({now.in(op_.dk, size_, group), now.in(op_.dv, size_, group)});
+        ahead_.expect({now.in(op_.dq, size_), next.in(op_.in.q, size_), next.in(op_.dy, size_), next.in(op_.y, size_)});
         if (next.head % group == 0)
-          ahead_.expect_first({next.in(op_.in.k, size_, group), next.in(op_.in.v, size_, group)});
-        ahead_.expect_first(
-            {next.in(op_.y, size_), next.in(op_.dy, size_), next.in(op_.in.q, size_), now.in(op_.dq, size_)});
+          ahead_.expect_also({next.in(op_.in.k, size_, group), next.in(op_.in.v, size_, group)});
+        if (head == last_head) ahead_.expect_also({now.in(op_.dk, size_, group), now.in(op_.dv, size_, group)});
         block(now.rows, t, head, keys, dk, dv);
       }
     }

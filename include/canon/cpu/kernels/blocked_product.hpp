@@ -124,9 +124,12 @@ class BlockedProduct {
                              .cols = block.cols.count},
                   b.transposed);
     }
+    constexpr Index rows_ahead = 16;  // A product with few rows is too short to have fetched the whole block.
     with_type(b.view.type, [&]<class Stored>(Stored) {
       const auto rows = b.view.template as<Stored>().row_range(block.rows.first, block.rows.count);
-      pack(Widened<T, Stored>{rows.columns(block.cols.first, block.cols.count)}, b.transposed);
+      pack(Widened<T, Stored>{rows.columns(block.cols.first, block.cols.count),
+                              rows_ahead * rows.stride * bytes_of<Stored>},
+           b.transposed);
     });
   }
 
@@ -161,7 +164,7 @@ class BlockedProduct {
       const Index pass = last_passes - ceil_div(c.rows - r, Tile::block_rows);
       const Range share = pass < 0 ? Range{} : part_of(coming.right.rows, pass, last_passes);
       ahead_.expect(
-          {coming.right.row_range(share.first, share.count), next < c.rows ? rows_from(next).stored() : coming.left});
+          {next < c.rows ? rows_from(next).stored() : coming.left, coming.right.row_range(share.first, share.count)});
       tile.multiply(c.row_range(r, left.rows), left,
                     {.data = panels_, .stride = Tile::cols, .step = Tile::cols * left.cols}, write, ahead_);
     }

@@ -3,7 +3,7 @@
 
 #include <canon/core/sequences.hpp>
 #include <canon/cpu/kernels/launch.hpp>
-#include <canon/cpu/kernels/row_prefetch.hpp>
+#include <canon/cpu/kernels/lookahead.hpp>
 #include <canon/cpu/kernels/streaming.hpp>
 #include <canon/cpu/simd/math.hpp>
 

@@ -70,8 +70,8 @@ class IntegerProduct {
     return groups;
   }
 
-  /// Fills the panel from at most its width of rows.
-  [[gnu::noinline]] void pack(const View<const Block> w) {
+  /// Fills the panel from at most its width of rows. If it `fetches`, it asks for as many lines as it reads.
+  [[gnu::noinline]] void pack(const View<const Block> w, bool fetches) {
     for (Index first = 0; first < Panel::cols; first += lanes) {
       View<const Block> rows{w.row(std::min(first, w.rows - 1)), lanes, w.cols, w.stride};
       if (first + lanes > w.rows) {  // The last row stands in for those that are missing.
@@ -79,8 +79,10 @@ class IntegerProduct {
           std::copy_n(w.row(std::min(first + c, w.rows - 1)), w.cols, edge_ + c * w.cols);
         rows = {edge_, lanes, w.cols};
       }
-      for (Index b = 0; b < w.cols; ++b)
+      for (Index b = 0; b < w.cols; ++b) {
+        if (fetches) ahead_.fetch_some(ceil_div(lanes * bytes_of<Block>, Arena::alignment));
         panel_[b].fill(first / lanes, reinterpret_cast<const std::byte*>(rows.data + b), rows.stride * bytes_of<Block>);
+      }
     }
   }
 
@@ -88,8 +90,8 @@ class IntegerProduct {
     const auto rows_from = [&](Index c) { return w.row_range(c, std::min(Panel::cols, w.rows - c)); };
     Tile tile;
     for (Index c = 0; c < w.rows; c += Panel::cols) {
-      pack(rows_from(c));
       ahead_.expect({c + Panel::cols < w.rows ? rows_from(c + Panel::cols) : View<const Block>{}});
+      pack(rows_from(c), y.rows < 64);  // Fewer rows have too few tiles to fetch the next panel.
       for (Index r = 0; r < y.rows; r += Tile::rows) {
         tile.multiply(y.row_range(r, std::min<Index>(Tile::rows, y.rows - r)).columns(c, rows_from(c).rows),
                       x.row_range(r, Tile::rows), panel_, write, ahead_);

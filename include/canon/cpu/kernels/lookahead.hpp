@@ -6,10 +6,14 @@
 
 namespace canon::detail::inline CANON_ISA {
 
+/// Whatever calls this must be inlined too, since g++ drops a call that does nothing but prefetch.
+CANON_INLINE void fetch_line(std::uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+}
+
 /// Asks for the line `bytes` after `place`, which need not be in the same object.
 CANON_INLINE void fetch_ahead(const void* place, Index bytes) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(place) + bytes));
+  fetch_line(reinterpret_cast<std::uintptr_t>(place) + bytes);
 }
 
 /// How far `to` lies after `from`, which need not be in the same object.
@@ -17,18 +21,42 @@ inline Index bytes_between(const void* from, const void* to) {
   return static_cast<Index>(reinterpret_cast<std::uintptr_t>(to) - reinterpret_cast<std::uintptr_t>(from));
 }
 
+/// A tensor as seen `distance` rows further down, which may be outside it. The processor fetches ahead badly when a
+/// loop reads several rows at once, and not at all while a fusion works on its scratch.
+template <class T>
+class RowsAhead {
+ public:
+  RowsAhead() = default;  ///< Stands for no tensor.
+  RowsAhead(View<const T> view, Index distance)
+      : start_(reinterpret_cast<std::uintptr_t>(view.data) + distance * view.stride * sizeof(T)),
+        pitch_(view.stride * sizeof(T)) {}
+
+  explicit operator bool() const { return pitch_ != 0; }
+
+  /// Asks for one cache line in each of `Rows` rows.
+  template <int Rows = 1>
+  CANON_INLINE void fetch(Index row, Index column) const {
+    std::uintptr_t address = start_ + row * pitch_ + column * sizeof(T);
+    CANON_UNROLL
+    for (int r = 0; r < Rows; ++r, address += pitch_) fetch_line(address);
+  }
+
+ private:
+  std::uintptr_t start_ = 0, pitch_ = 0;
+};
+
 /// The rows of a head or of a block are too short and far apart for the processor to see them coming, and a burst of
 /// prefetches stalls as long as the loads would. So the innermost loops of products ask for one line at a time.
 class Lookahead {
  public:
-  /// Replaces what is still to be fetched, last view first. Views may be absent.
+  /// Replaces what is still to be fetched. Views may be absent.
   void expect(std::initializer_list<Extent> views) {
     line_ = row_end_ = 0;
-    count_ = 0;
-    expect_first(views);
+    current_ = count_ = 0;
+    expect_also(views);
   }
-  /// Adds views, which go before the others.
-  [[gnu::noinline]] void expect_first(std::initializer_list<Extent> views) {
+  /// Adds views after the others.
+  [[gnu::noinline]] void expect_also(std::initializer_list<Extent> views) {
     for (const Extent& view : views) {
       if (view.rows * view.cols == 0) continue;
       views_.at(count_++) = {.start = view.start,
@@ -40,17 +68,17 @@ class Lookahead {
 
   CANON_INLINE void fetch_one() {
     if (line_ >= row_end_) {
-      if (count_ == 0) return;
-      Rows& rows = views_[count_ - 1];
+      if (current_ == count_) return;
+      Rows& rows = views_[current_];
       line_ = rows.start / line_bytes * line_bytes;
       row_end_ = rows.start + rows.bytes;
       rows.start += rows.stride;
-      count_ -= --rows.count == 0 ? 1 : 0;
+      if (--rows.count == 0) ++current_;
     }
-    __builtin_prefetch(reinterpret_cast<const void*>(line_), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+    fetch_line(line_);
     line_ += line_bytes;
   }
-  void fetch_some(Index lines) {
+  CANON_INLINE void fetch_some(Index lines) {
     for (Index i = 0; i < lines; ++i) fetch_one();
   }
 
@@ -63,8 +91,8 @@ class Lookahead {
   };
 
   std::uintptr_t line_ = 0, row_end_ = 0;
-  std::array<Rows, 10> views_{};
-  Index count_ = 0;
+  std::array<Rows, 8> views_{};
+  Index current_ = 0, count_ = 0;
 };
 
 }  // namespace canon::detail::inline CANON_ISA

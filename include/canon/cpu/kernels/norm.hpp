@@ -1,7 +1,7 @@
 #pragma once
 
+#include <canon/cpu/kernels/lookahead.hpp>
 #include <canon/cpu/kernels/partial_sums.hpp>
-#include <canon/cpu/kernels/row_prefetch.hpp>
 #include <canon/ops/norm.hpp>
 
 namespace canon::detail::inline CANON_ISA {

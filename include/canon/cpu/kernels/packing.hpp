@@ -4,6 +4,7 @@
 #pragma once
 
 #include <canon/core/convert.hpp>
+#include <canon/cpu/kernels/lookahead.hpp>
 #include <canon/cpu/simd/bf16.hpp>
 
 namespace canon::detail::inline CANON_ISA {
@@ -11,7 +12,13 @@ namespace canon::detail::inline CANON_ISA {
 /// Reads stored values as T.
 template <class T, class Stored>
 struct Widened : View<const Stored> {
-  CANON_INLINE Pack<T> operator()(Index r, Index c, auto lanes) const { return load_as<T>(this->row(r) + c, lanes); }
+  Index fetch_distance = 0;  ///< Each load also fetches what lies this many bytes further.
+
+  CANON_INLINE const Stored* place(Index r, Index c) const {
+    fetch_ahead(this->row(r) + c, fetch_distance);
+    return this->row(r) + c;
+  }
+  CANON_INLINE Pack<T> operator()(Index r, Index c, auto lanes) const { return load_as<T>(place(r, c), lanes); }
 };
 
 /// Reads part of a matrix through the table of formats, which is slow but needs no kernel.
@@ -47,7 +54,7 @@ struct ColumnPairs {
     if (2 * (c + size) > values.cols) return at_edge(r, c);
     if constexpr (std::same_as<Reader, Widened<float, Bf16>>) {
       Bits pairs;
-      std::memcpy(&pairs, values.row(r) + 2 * c, sizeof pairs);
+      std::memcpy(&pairs, values.place(r, 2 * c), sizeof pairs);
       return from_bits(pairs);
     } else {
       return neighbour_pairs(values(r, 2 * c, Whole{}), values(r, 2 * c + size, Whole{}));
@@ -108,7 +115,7 @@ template <class T>
 
 /// The columns of `to` become the rows of a reader from `first_row` on. `to` has a row for each of its columns.
 template <class T>
-[[gnu::noinline]] void transpose_lanes(const View<T> to, const auto from, Index first_row = 0) {
+[[gnu::noinline, gnu::flatten]] void transpose_lanes(const View<T> to, const auto from, Index first_row = 0) {
   constexpr Index size = Pack<T>::size;
   for (Index r = 0; r < to.cols; r += size) {
     for (Index c = 0; c < to.rows; c += size) {

@@ -1,12 +1,12 @@
 // Fetching a scan's next chunk while the products of the present one run.
 #pragma once
 
-#include <canon/cpu/simd/pack.hpp>
+#include <canon/cpu/kernels/lookahead.hpp>
 
 namespace canon::detail::inline CANON_ISA {
 
-/// A list of cache lines, which the innermost loop of a product fetches a few at a time. A chunk reads so much for each
-/// of its tiles that Lookahead, which fetches between tiles, would stall them.
+/// A list of cache lines, which the innermost loop of a product fetches a few at a time. A chunk needs several times as
+/// many lines for each step as a large product does. So unlike Lookahead, this works out their addresses beforehand.
 class LineQueue {
  public:
   explicit LineQueue(Arena& arena) : lines_(arena.take<std::uintptr_t>(capacity)) {}
@@ -35,8 +35,7 @@ class LineQueue {
     if (next_ == end_) return;
     const std::uintptr_t first = *next_++;
     CANON_UNROLL
-    for (Index i = 0; i < burst; ++i)
-      __builtin_prefetch(reinterpret_cast<const void*>(first + i * line));  // NOLINT(performance-no-int-to-ptr)
+    for (Index i = 0; i < burst; ++i) fetch_line(first + i * line);
   }
 
  private:

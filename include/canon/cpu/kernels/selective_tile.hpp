@@ -7,6 +7,7 @@
 #pragma once
 
 #include <canon/cpu/kernels/launch.hpp>
+#include <canon/cpu/kernels/lookahead.hpp>
 #include <canon/cpu/simd/exp2.hpp>
 #include <canon/ops/selective_scan.hpp>
 
@@ -66,10 +67,9 @@ struct PackColumns {
   [[gnu::noinline]] static void copy_rows(View<T> to, const T* from, Index stride) {
     for (Index r = 0; r < to.rows; ++r) std::copy_n(from + r * stride, to.cols, to.row(r));
   }
-  /// Asks for the end of a pack. That may lie outside the matrix, so its address is worked out as an integer.
+  /// Asks for the end of the pack that is `offset` elements further.
   CANON_INLINE static void prefetch(const T* from, Index offset) {
-    const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(from) + (offset + Pack<T>::size - 1) * sizeof(T);
-    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+    fetch_ahead(from, (offset + Pack<T>::size - 1) * bytes_of<T>);
   }
 };
 
