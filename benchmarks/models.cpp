@@ -186,6 +186,13 @@ void add_ratios() {
   add_ratio<Training>("ratio/two_threads", 5, canon, {canon.variant, medium, {.threads = 2}});
   add_ratio<Training>("ratio/bf16", 5, canon, {canon.variant, medium, {.bf16_products = true}});
   add_ratio<Prompt>("ratio/bf16_prompt", 9, canon, {canon.variant, medium, {.bf16_products = true}});
+  for (const Isa isa : available_isas()) {  // What mixed precision costs with no instructions for it.
+    if (isa != Isa::Avx2 && isa != Isa::Avx512 && isa != Isa::Neon) continue;
+    const Side exact{canon.variant, medium, {.isa = isa}};
+    const Side rounded{canon.variant, medium, {.bf16_products = true, .isa = isa}};
+    add_ratio<Training>(detail::join("ratio/emulated_bf16/train/", to_string(isa)), 9, exact, rounded);
+    add_ratio<Prompt>(detail::join("ratio/emulated_bf16/prompt/", to_string(isa)), 15, exact, rounded);
+  }
   add_trained_over_fresh();
   add_rivals(canon);
 

@@ -130,12 +130,13 @@ def accuracy_rows(programs: Path, model: Path, files: dict[str, Path]) -> Iterat
         yield Row(f"135M Llama, {kind}: mean KL from fp32, over that of plain rounding", [ours / plain], detail)
 
 
-def llama_ms(programs: Path, work: str, threads: int, mode: tuple[Path, int]) -> float:
-    """The faster of two runs, the first of which is also the warm-up."""
+def llama_ms(programs: Path, work: str, threads: int, converted: Path) -> float:
+    """The fastest of two runs with flash attention and two without. The first of each is also the warm-up."""
     sizes = ["-p", PROMPT, "-n", 0] if work == "prefill" else ["-p", 0, "-n", DECODED, "-d", PROMPT]
-    flags = ["-m", mode[0], "-fa", mode[1], "-t", threads, "-r", 2, "--no-warmup", "-o", "json", *sizes]
-    samples: list[float] = json.loads(output_of(programs / "llama-bench", *flags))[0]["samples_ns"]
-    return min(samples) / 1e6 / (1 if work == "prefill" else DECODED)
+    flags = ["-m", converted, "-fa", "0,1", "-t", threads, "-r", 2, "--no-warmup", "-o", "json", *sizes]
+    modes = json.loads(output_of(programs / "llama-bench", *flags))
+    fastest: float = min(min(mode["samples_ns"]) for mode in modes)
+    return fastest / 1e6 / (1 if work == "prefill" else DECODED)
 
 
 def canon_ms(model: Path, work: str, threads: int, kind: str) -> float:
@@ -153,12 +154,13 @@ def decoding_bytes(model: Path, converted: Path) -> int:
 
 def speed_rows(programs: Path, model: Path, kind: str, converted: Path, rounds: int) -> Iterator[Row]:
     for work in ("prefill", "decode"):
-        best = min(((converted, flash) for flash in (0, 1)), key=partial(llama_ms, programs, work, 2))
         for threads in (1, 2):
             ratios, ours, theirs = in_turn(
-                rounds, partial(canon_ms, model, work, threads, kind), partial(llama_ms, programs, work, threads, best)
+                rounds,
+                partial(canon_ms, model, work, threads, kind),
+                partial(llama_ms, programs, work, threads, converted),
             )
-            detail = f"{ours:,.1f} ms; llama.cpp{' with flash attention' * best[1]} {theirs:,.1f} ms"
+            detail = f"{ours:,.1f} ms; llama.cpp {theirs:,.1f} ms"
             if work == "decode":
                 roof = f"roof/read/threads:{threads}"
                 bandwidth = bench(f"^{roof}", 1)[roof][0]["GB/s"]
