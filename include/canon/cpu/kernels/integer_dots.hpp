@@ -47,6 +47,7 @@ template <int Outputs, class Block>
 CANON_INLINE void integer_dots(float* y, Index step, std::span<const RoundedGroup> x, View<const Block> w,
                                Write write) {
   using Unpacking = Quads<Block>;
+  constexpr Index fetch_distance = 2048;  // In bytes. Much less than this does not cover the memory's latency.
   std::array<Pack<float>, 4> totals{0.0F, 0.0F, 0.0F, 0.0F};
   const auto* start = reinterpret_cast<const std::byte*>(w.data);
   const Index row_bytes = w.stride * bytes_of<Block>;
@@ -56,7 +57,8 @@ CANON_INLINE void integer_dots(float* y, Index step, std::span<const RoundedGrou
     for (int o = 0; o < Outputs; ++o) {
       const std::byte* blocks = first_row + o * row_bytes;
       CANON_UNROLL
-      for (Index at = 0; at < group_blocks * bytes_of<Block>; at += Arena::alignment) fetch_ahead(blocks, at + 384);
+      for (Index at = 0; at < group_blocks * bytes_of<Block>; at += Arena::alignment)
+        fetch_ahead(blocks, at + fetch_distance);
       BlockSums<Block> sums;
       sums.start(x[g].corrections);
       CANON_UNROLL
