@@ -1,4 +1,4 @@
-"""Prints the CPU's figures beside its peers'. Each ratio comes from runs taken in turn; the spread is over the rounds."""
+"""Prints the CPU's figures beside its peers'. A ratio comes from runs taken in turn, and its range from the rounds."""
 
 import argparse
 import statistics

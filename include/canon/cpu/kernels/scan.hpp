@@ -13,10 +13,11 @@ namespace canon::detail::inline CANON_ISA {
 /// register tile.
 template <class T>
 bool uses_recurrence(const op::ScanForward<T>& op, Index tokens) {
+  constexpr Index small_head = sizeof(Pack<T>) == 64 ? 32 : 64;
   if (op.method != op::ScanMethod::Fastest) return op.method == op::ScanMethod::Recurrent;
   const op::ScanForm& form = op.form;
-  return tokens < 12 ||
-         (!form.decay_per_channel && form.key_dim <= 64 && form.value_dim % (recurrence_packs * Pack<T>::size) == 0);
+  return tokens < 12 || (!form.decay_per_channel && form.key_dim <= small_head &&
+                         form.value_dim % (recurrence_packs * Pack<T>::size) == 0);
 }
 
 /// Takes one head of one sequence at a time.
