@@ -12,7 +12,8 @@ TEST_CASE("api: matrices in blocks") {
   const LoadOptions options{.matrices = DType::Q8};
   const DynamicModel model({.vocab = 5, .width = 32, .block = {BlockSpec{}}});
   const Parameters<float> narrow = with_matrices_as(*options.matrices, Parameters<float>(Cpu{}, model.layout()));
-  CHECK(narrow.slices(Param{0})[0].type == DType::Q8);
+  for (Index i = 0; const ParamEntry& entry : model.layout().params())
+    CHECK(narrow.slices(Param{i++})[0].type == (entry.is_matrix() ? DType::Q8 : DType::F32));
 }
 
 TEST_CASE("api: the sets with integer products") {

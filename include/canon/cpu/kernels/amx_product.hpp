@@ -18,7 +18,7 @@ class AmxBf16Tile {
   static constexpr Index cols = Index{2} * tile_size;
   static constexpr Index depth_step = tile_size;
   // The rows of a take 34 KiB of the level-1 cache, and the block of b 512 KiB of the level-2 cache.
-  static constexpr Index block_lanes = 256;
+  static constexpr Index most_lanes = 256;
   static constexpr Index block_cols = 512;
   static constexpr Index block_rows = rows;
 

@@ -22,9 +22,9 @@ struct VectorTile {
   static constexpr Index cols = product_cols<T>;
   /// The depth is filled with zeros up to a multiple of this many lanes.
   static constexpr Index depth_step = 1;
-  // A block of the right factor stays in the level-2 cache while rows of the left pass by. It takes 256 KiB, or twice
-  // that with AVX-512, whose processors have a larger cache.
-  static constexpr Index block_lanes = sizeof(Pack<T>) == 64 ? 512 : 256;
+  // A block of the right factor stays in the level-2 cache while rows of the left pass by. It takes 256 KiB, or up to
+  // twice that with AVX-512, whose processors have a larger cache.
+  static constexpr Index most_lanes = sizeof(Pack<T>) == 64 ? 512 : 256;
   static constexpr Index block_cols = 1024 / bytes_of<T>;
   static constexpr Index block_rows = 48;
 
@@ -53,15 +53,22 @@ class BlockedProduct {
   using T = typename Tile::Scalar;
   static constexpr Index steps_per_lane = Tile::factors == Factors::Paired ? 2 : 1;
 
-  explicit BlockedProduct(Arena& arena)
-      : panels_(arena.take<T>(Tile::block_lanes * Tile::block_cols)),
-        left_(spread_matrix<T>(arena, Tile::block_rows, Tile::block_lanes)) {}
+  /// The depth of a block, unless a deeper one pays.
+  static constexpr Index usual_lanes = 256;
+
+  /// A transposed left factor takes a cache line for each step, so less of its depth fits the cache.
+  static Index lanes_for(const Strided<T>& a) {
+    return a.col_step == 1 && a.cols > usual_lanes * steps_per_lane ? Tile::most_lanes : usual_lanes;
+  }
+
+  explicit BlockedProduct(Arena& arena, Index lanes = usual_lanes)
+      : lanes_(lanes), panels_(arena.take<T>(lanes * Tile::block_cols)),
+        left_(spread_matrix<T>(arena, Tile::block_rows, lanes)) {}
 
   /// Computes at most Tile::block_cols columns of a product. `next_cols` are those that will probably follow.
   void run(Tile& tile, const Product<T>& product, Range cols, Range next_cols = {}) {
     const auto& [c, a, b, write] = product;
-    const Index lanes = a.col_step == 1 ? Tile::block_lanes : transposed_lanes;
-    const Index blocks = ceil_div(a.cols, lanes * steps_per_lane);
+    const Index blocks = ceil_div(a.cols, lanes_ * steps_per_lane);
     const auto depth_of = [&](Index i) {
       return part_of(a.cols, i % blocks, blocks, 2 * std::max(Pack<T>::size, Tile::depth_step));
     };
@@ -78,9 +85,6 @@ class BlockedProduct {
   }
 
  private:
-  /// A transposed left factor takes a cache line for each step, so less of its depth fits the cache.
-  static constexpr Index transposed_lanes = 256;
-
   /// What the next block starts by reading.
   struct Coming {
     View<const T> left;
@@ -170,6 +174,7 @@ class BlockedProduct {
     }
   }
 
+  Index lanes_;
   T* panels_;
   View<T> left_;
   Lookahead ahead_;
@@ -210,7 +215,8 @@ void blocked_product(const Cpu& cpu, const Product<typename Tile::Scalar>& whole
                  .write = whole.write},
                 cols, cols_of(task + cpu.threads()));
   };
-  launch.for_each(tasks, [](Arena& arena) { return BlockedProduct<Tile>(arena); }, part);
+  const Index lanes = BlockedProduct<Tile>::lanes_for(whole.a);
+  launch.for_each(tasks, [lanes](Arena& arena) { return BlockedProduct<Tile>(arena, lanes); }, part);
 }
 
 }  // namespace canon::detail::inline CANON_ISA
