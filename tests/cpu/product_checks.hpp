@@ -110,9 +110,9 @@ inline void check_integer_products(const ProductKernels& kernels, const Cpu& cpu
                             {1, 128, 64},
                             {2, 160, 7},
                             {4, 224, 131},
-                            {1, 32 * 515, 5},
+                            {1, Index{32} * 515, 5},
                             {5, 32, 32},
-                            {19, 32 * 27, 41},
+                            {19, Index{32} * 27, 41},
                             {530, 64, 17}})
     check_integer_product(kernels, cpu, shape);
 }

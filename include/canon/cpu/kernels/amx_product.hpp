@@ -80,7 +80,7 @@ class AmxIntegerTile {
   using Block = Stored;
   using Unpacking = Quads<Block, QuadForm::Signed>;
   static constexpr int rows = tile_size;
-  using Panel = PanelBlock<Unpacking, 2 * tile_size / Pack<float>::size>;
+  using Panel = PanelBlock<Unpacking, Index{2} * tile_size / Pack<float>::size>;
 
   void multiply(View<float> y, View<const RoundedBlock> x, const Panel* panel, Write write, Lookahead& ahead) {
     for (Index c = 0; c < y.cols; c += tile_size) {
