@@ -18,16 +18,7 @@ T inverse_root_mean(T total, Index size, double eps) {
 /// 1 / √(mean(x²) + eps)
 template <class T>
 T inverse_rms(const T* x, Index size, double eps) {
-  constexpr Index step = 4 * Pack<T>::size;
-  std::array<Pack<T>, 4> squares{T{0}, T{0}, T{0}, T{0}};
-  const auto add_square = [](Pack<T>& total, Pack<T> value) { total = mul_add(value, value, total); };
-  Index done = 0;
-  for (; done + step <= size; done += step) {
-    CANON_UNROLL
-    for (int i = 0; i < 4; ++i) add_square(squares[i], load(x + done + i * Pack<T>::size));
-  }
-  for_packs<T>(size - done, [&](Index c, auto lanes) { add_square(squares[0], load(x + done + c, lanes)); });
-  return inverse_root_mean(sum((squares[0] + squares[1]) + (squares[2] + squares[3])), size, eps);
+  return inverse_root_mean(dot(x, x, size), size, eps);
 }
 
 /// A norm is y = x · factor ⊙ gain. This is the factor of one group of one row.
