@@ -4,20 +4,21 @@
 
 # Each stage's limit, as a percentage of the whole time. They sum to more than 100, since most end long before it.
 declare -A gpu_shares=([configure]=15 [peers]=30 [build-tests]=75 [tests]=20 [build-timings]=40 [time-canon]=20
-  [time-kernels]=20 [time-block]=10 [full-grid]=20 [memcheck]=15 [racecheck]=15)
+  [time-kernels]=20 [time-block]=10 [time-training]=10 [full-grid]=20 [peer-models]=35
+  [memcheck]=15 [racecheck]=15)
 
 gpu_usage() {
   cat <<'END'
 usage: ./run gpu [TABLE] [OPTIONS]
 
-  TABLE                  also copy the table of timings here, if all of them ran
+  TABLE                  also copy the timings and their comparison with the peers' here, if all of ours ran
   --output DIRECTORY     where the summary, the table and the logs go; by default build/gpu
   --seconds N            the time for the whole job; 570 with --output, and otherwise 7200
   --limit STAGE=SECONDS  one stage's limit, in place of its share of the whole; 0 leaves it out
   --emulator             rehearse with the emulator in place of the card; its timings mean nothing
 
-The stages are configure, peers, build-tests, tests, build-timings, time-canon, time-kernels, time-block, full-grid,
-memcheck and racecheck.
+The stages are configure, peers, build-tests, tests, build-timings, time-canon, time-kernels, time-block,
+time-training, full-grid, peer-models, memcheck and racecheck.
 END
 }
 
@@ -109,21 +110,32 @@ gpu_ctest() {
     --parallel $((jobs < 8 ? jobs : 8)) --timeout $(((seconds + 7) / 8)) "${@:2}"
 }
 
+# gpu_peers STAGE PART
 gpu_peers() {
-  local options=()
-  if $emulated; then options=(--smoke); fi
+  local options=("$2" --figures "$figures")
+  if $emulated; then options+=(--smoke); fi
   if python3 -c 'import importlib.util as u; exit(u.find_spec("torch") is None)' 2>/dev/null; then
-    gpu_stage peers results.txt python3 -u "$root/benchmarks/peers/gpu.py" "${options[@]}"
+    gpu_stage "$1" results.txt python3 -u "$root/benchmarks/peers/gpu.py" "${options[@]}"
   else
-    gpu_report peers "left out: python3 has no PyTorch"
+    gpu_report "$1" "left out: python3 has no PyTorch"
   fi
 }
 
 # gpu_timings STAGE FILTER
 gpu_timings() {
-  local options=("--benchmark_filter=$2")
+  local options=("--benchmark_filter=$2" --figures "$figures")
   if $emulated; then options+=(--smoke); fi
   gpu_stage "$1" results.txt "$work/bench_$backend" "${options[@]}"
+}
+
+# Puts our timings beside the peers', as far as both have got.
+gpu_compare() {
+  if have python3; then
+    python3 "$root/benchmarks/peers/gpu_table.py" "$figures" >"$output/comparison.txt" ||
+      gpu_report comparison FAILED
+  else
+    echo "there is no python3, so every peer is missing" >"$output/comparison.txt"
+  fi
 }
 
 # gpu_sanitize TOOL. The emulator cannot run under the sanitizer, so a rehearsal runs the same tests without it.
@@ -146,7 +158,7 @@ gpu_stages() {
   gpu_stop_stages_on_signal
 
   # A build leaves the card idle, so each has a stage beside it. Two stages never share the card.
-  gpu_peers &
+  gpu_peers peers kernels &
   gpu_build build-tests "${backend}_tests" "$example"
   wait
   gpu_build build-timings "bench_$backend" &
@@ -154,9 +166,12 @@ gpu_stages() {
   gpu_ctest tests -E 'full grid: |benchmarks run|, (forward|reverse|random)$'
   wait
   gpu_timings time-canon "$canon"
-  gpu_timings time-kernels "-$canon|^llama_block"
+  gpu_timings time-kernels "-$canon|^llama_block|^training_step"
   gpu_timings time-block '^llama_block'
+  gpu_timings time-training '^training_step'
   gpu_ctest full-grid -R 'full grid: '
+  gpu_peers peer-models models
+  gpu_compare
   gpu_sanitize memcheck
   gpu_sanitize racecheck
 }
@@ -166,9 +181,11 @@ gpu() {
   gpu_read_arguments "$@"
   if $emulated; then preset=gpu-emulator backend=simt; fi
   local work=$root/build/$preset
+  local figures=$work/figures.tsv
   output=${output:-$work}
   mkdir -p "$work" "$output"
-  rm -f "$output"/{summary.txt,results.txt,build.log,tests.log,sanitizer.log}
+  rm -f "$output"/{summary.txt,results.txt,comparison.txt,build.log,tests.log,sanitizer.log}
+  : >"$figures"
 
   if [[ ! -d $deps/offline ]]; then
     say ".deps/offline is missing. git ignores it, so run ./run gpu-deps where there is a network," \
@@ -192,15 +209,18 @@ gpu() {
     -DCMAKE_PREFIX_PATH="$deps/offline/usr" -DCMAKE_CUDA_ARCHITECTURES="$architectures"
   if grep -q '^configure  *FAILED' "$output/summary.txt"; then
     tail -n 20 "$output/build.log" >&2
-    gpu_peers
+    gpu_peers peers kernels
+    gpu_peers peer-models models
+    gpu_compare
   else
     gpu_stages
   fi
 
-  cat "$output/results.txt" "$output/summary.txt"
+  cat "$output"/{results,summary,comparison}.txt
   say "the summary, the table and the logs are in $output"
-  if [[ -n $table && $table != "$output/results.txt" ]] && (($(grep -c '^time-.* passed' "$output/summary.txt") == 3)); then
-    cp "$output/results.txt" "$table"
+  if [[ -n $table && $table != "$output"/@(results|comparison).txt ]] &&
+    (($(grep -c '^time-.* passed' "$output/summary.txt") == 4)); then
+    cat "$output"/{results,comparison}.txt >"$table"
     say "wrote $table"
   fi
   ! grep -q FAILED "$output/summary.txt"

@@ -1,11 +1,11 @@
 """Llama with Canon-ABCD in PyTorch, written for torch.compile: joined projections, and Canon as shifted sums."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from safetensors.torch import save_file
 from torch import Tensor
 from torch.nn import functional
 
@@ -21,13 +21,15 @@ class Size:
     mlp: int
     batch: int
     tokens: int
+    layers: int = LAYERS
+    vocab: int = VOCAB
 
 
 def fresh_weights(size: Size) -> Weights:
     width = size.width
-    matrices = {"model.embed_tokens": (VOCAB, width), "lm_head": (VOCAB, width)}
+    matrices = {"model.embed_tokens": (size.vocab, width), "lm_head": (size.vocab, width)}
     weights = {"model.norm": torch.ones(width)}
-    for layer in (f"model.layers.{i}." for i in range(LAYERS)):
+    for layer in (f"model.layers.{i}." for i in range(size.layers)):
         matrices[layer + "self_attn.qkv"], matrices[layer + "self_attn.o_proj"] = (3 * width, width), (width, width)
         matrices[layer + "mlp.gate_up"], matrices[layer + "mlp.down_proj"] = (2 * size.mlp, width), (width, size.mlp)
         for norm in ("input_layernorm", "post_attention_layernorm"):
@@ -52,12 +54,14 @@ def as_stored(weights: Weights) -> Weights:
 
 
 def save(directory: Path, size: Size, weights: Weights) -> None:
+    from safetensors.torch import save_file  # A machine with a card may have PyTorch alone.
+
     config = {
         "model_type": "LlamaCanon",
-        "vocab_size": VOCAB,
+        "vocab_size": size.vocab,
         "hidden_size": size.width,
         "intermediate_size": size.mlp,
-        "num_hidden_layers": LAYERS,
+        "num_hidden_layers": size.layers,
         "num_attention_heads": size.heads,
         "rms_norm_eps": EPS,
         "canon_set": "ABCD",
@@ -83,22 +87,53 @@ def rotate(x: Tensor, table: Tensor) -> Tensor:
     return torch.cat([a * cos - b * sin, a * sin + b * cos], -1).to(x.dtype)
 
 
-def loss_of(weights: Weights, table: Tensor, ids: Tensor) -> Tensor:
-    def norm(x: Tensor, name: str) -> Tensor:
-        return functional.rms_norm(x, x.shape[-1:], weights[name], EPS)
+def norm(x: Tensor, gain: Tensor) -> Tensor:
+    return functional.rms_norm(x, x.shape[-1:], gain, EPS)
+
+
+def layer_weights(weights: Weights, layer: int) -> Weights:
+    prefix = f"model.layers.{layer}."
+    return {name[len(prefix) :]: tensor for name, tensor in weights.items() if name.startswith(prefix)}
+
+
+def sublayers(
+    weights: Weights, table: Tensor, x: Tensor, mix: Callable[[Tensor, str], Tensor], attend: Callable[..., Tensor]
+) -> Tensor:
+    """One layer, with mix(x, site) at each site of Canon and attend(q, k, v) on [batch, heads, tokens, size]."""
 
     def linear(x: Tensor, name: str) -> Tensor:
         return functional.linear(x, weights[name])
 
+    h = mix(norm(x, weights["input_layernorm"]), "canonA")
+    h = mix(linear(h, "self_attn.qkv"), "self_attn.canonB")
+    q, k, v = h.unflatten(-1, (3, -1, 2 * table.shape[-1])).permute(2, 0, 3, 1, 4)
+    h = attend(rotate(q, table), rotate(k, table), v)
+    x = x + linear(h.transpose(1, 2).flatten(2), "self_attn.o_proj")
+    h = mix(norm(x, weights["post_attention_layernorm"]), "canonC")
+    gate, up = mix(linear(h, "mlp.gate_up"), "mlp.canonD").chunk(2, -1)
+    return x + linear(functional.silu(gate) * up, "mlp.down_proj")
+
+
+def block(weights: Weights, table: Tensor, x: Tensor) -> Tensor:
+    """One layer on whole sequences. It has Canon wherever it has taps."""
+
+    def mix(x: Tensor, site: str) -> Tensor:
+        return canon(x, weights[site]) if site in weights else x
+
+    def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        return functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+    return sublayers(weights, table, x, mix, attend)
+
+
+def head_loss(gain: Tensor, head: Tensor, x: Tensor, targets: Tensor) -> Tensor:
+    logits = functional.linear(norm(x, gain), head)
+    return functional.cross_entropy(logits.flatten(0, 1).float(), targets.flatten())
+
+
+def loss_of(weights: Weights, table: Tensor, ids: Tensor) -> Tensor:
+    """For a model of LAYERS layers."""
     x = functional.embedding(ids[:, :-1], weights["model.embed_tokens"])
-    for layer in (f"model.layers.{i}." for i in range(LAYERS)):
-        h = canon(norm(x, layer + "input_layernorm"), weights[layer + "canonA"])
-        h = canon(linear(h, layer + "self_attn.qkv"), weights[layer + "self_attn.canonB"])
-        q, k, v = h.unflatten(-1, (3, -1, 2 * table.shape[-1])).permute(2, 0, 3, 1, 4)
-        h = functional.scaled_dot_product_attention(rotate(q, table), rotate(k, table), v, is_causal=True)
-        x = x + linear(h.transpose(1, 2).flatten(2), layer + "self_attn.o_proj")
-        h = canon(norm(x, layer + "post_attention_layernorm"), weights[layer + "canonC"])
-        gate, up = canon(linear(h, layer + "mlp.gate_up"), weights[layer + "mlp.canonD"]).chunk(2, -1)
-        x = x + linear(functional.silu(gate) * up, layer + "mlp.down_proj")
-    logits = linear(norm(x, "model.norm"), "lm_head")
-    return functional.cross_entropy(logits.flatten(0, 1).float(), ids[:, 1:].flatten())
+    for layer in range(LAYERS):
+        x = block(layer_weights(weights, layer), table, x)
+    return head_loss(weights["model.norm"], weights["lm_head"], x, ids[:, 1:])

@@ -11,11 +11,11 @@ struct Card : MockMachine {
   Card() {
     fs::create_directories(root / ".deps/offline");
     mock("nvidia-smi", "if [[ $1 == *compute_cap ]]; then echo 9.0; else echo 'Mock card, 1.0'; fi");
-    mock("python3", "echo a timing of a peer");
+    mock("python3", "if [[ $1 == *gpu_table.py ]]; then echo a table of; cat \"$2\"; else echo a timing of a peer; fi");
     mock("ctest", "echo \"tests that require a card: $CANON_REQUIRE_CARD\"");
     mock("compute-sanitizer");
     write_program(directory / "made/gpu_tests", "");
-    write_program(directory / "made/bench_gpu", "echo \"a timing of $1\"");
+    write_program(directory / "made/bench_gpu", "echo \"a timing of $1\"; echo \"a figure of $1\" >>\"$3\"");
     build_all_but("nothing");
   }
 
@@ -44,12 +44,24 @@ TEST_CASE_METHOD(Card, "run gpu: every stage runs, and leaves few files") {
   CAPTURE(outcome.errors);
   CHECK(outcome.status == 0);
   check_passed({"configure", "peers", "build-tests", "tests", "build-timings", "time-canon", "time-kernels",
-                "time-block", "full-grid", "memcheck", "racecheck"});
+                "time-block", "time-training", "full-grid", "peer-models", "memcheck", "racecheck"});
   check_holds(calls(), "-DCMAKE_CUDA_ARCHITECTURES=90-real\n");
   check_holds(calls(), "compute-sanitizer --tool memcheck --error-exitcode 1");
   check_holds(read_file(output / "tests.log"), "tests that require a card: 1");
-  CHECK(read_file(table) == read_file(output / "results.txt"));
-  CHECK(std::distance(fs::directory_iterator(output), {}) == 5);
+  CHECK(read_file(table) == read_file(output / "results.txt") + read_file(output / "comparison.txt"));
+  CHECK(std::distance(fs::directory_iterator(output), {}) == 6);
+}
+
+TEST_CASE_METHOD(Card, "run gpu: it ends with a comparison of this run's figures alone") {
+  CHECK(run_gpu().status == 0);
+  const Outcome outcome = run_gpu("--limit time-canon=0 --limit time-kernels=0 --limit time-block=0");
+  CHECK(outcome.output.ends_with("a table of\na figure of --benchmark_filter=^training_step\n"));
+  for (const std::string part : {"kernels", "models"}) check_holds(calls(), "gpu.py " + part + " --figures ");
+
+  fs::remove(directory / "bin/python3");
+  CHECK(run_gpu().status == 0);
+  CHECK(outcome_of("peer-models") == "left out: python3 has no PyTorch\n");
+  check_holds(read_file(output / "comparison.txt"), "every peer is missing");
 }
 
 TEST_CASE_METHOD(Card, "run gpu: a table alone is written, after the card's name") {
@@ -57,7 +69,7 @@ TEST_CASE_METHOD(Card, "run gpu: a table alone is written, after the card's name
   CHECK(read_file(table).starts_with("Mock card, 1.0\n"));
   for (const char* line : {"a timing of a peer", "a timing of --benchmark_filter=^llama_block"})
     check_holds(read_file(table), line);
-  CHECK(read_file(root / "build/gpu/results.txt") == read_file(table));
+  CHECK(read_file(table).starts_with(read_file(root / "build/gpu/results.txt")));
 }
 
 TEST_CASE_METHOD(Card, "run gpu: a failed test stops no timing") {
@@ -96,7 +108,7 @@ TEST_CASE_METHOD(Card, "run gpu: a failed build stops only what needs it, and no
   mock("cmake", "exit 1");
   CHECK(run_gpu().status == 1);
   check_holds(outcome_of("configure"), "FAILED");
-  check_passed({"peers"});
+  check_passed({"peers", "peer-models"});
 }
 
 TEST_CASE_METHOD(Card, "run gpu: the first line names a missing .deps/offline, and bad options are refused") {

@@ -56,6 +56,32 @@ struct EmbeddingCase {
   }
 };
 
+/// op::AttentionForward on caches that start full of random keys and values.
+struct CachedAttentionCase {
+  std::vector<Index> offsets{};
+  Index heads = 0, kv_heads = 0, head_dim = 0;
+  op::DistanceRule rule{};
+  Index capacity = 0;
+  std::vector<Index> positions{};  ///< One for each slot.
+  std::vector<Index> slots{};
+
+  /// The inputs are q, k, v and the two caches.
+  Shapes shapes() const {
+    const Operand q{offsets.back(), heads * head_dim, -3, 3};
+    const Operand kv{q.rows, kv_heads * head_dim};
+    const Operand cache{std::ssize(positions) * kv_heads * capacity, head_dim};
+    return {.inputs = {q, kv, kv, cache, cache}, .output = q, .indices = positions};
+  }
+  template <class T>
+  void forward(const auto& run, const Operands<T>& o) const {
+    run(op::AttentionForward<T>{.in = {o.in[0], o.in[1], o.in[2], head_dim, rule, {offsets, slots}},
+                                .y = o.y,
+                                .key_cache = o.in[3],
+                                .value_cache = o.in[4],
+                                .positions = {o.indices, std::ssize(positions), 1}});
+  }
+};
+
 struct SelectiveScanCase {
   std::vector<Index> offsets{};
   Index channels = 0, size = 0;
