@@ -87,3 +87,28 @@ TEST_CASE("a view of blocks must have whole blocks") {
               Cpu{}.run(op::LinearForward<float>{
                   .x = Matrix<float>(1, 40).view(), .weight = {.slices = {&cut, 1}}, .y = y.view()}));
 }
+
+TEST_CASE("an expert with blocks of weights gives a row the same bits, however many rows it gets") {
+  Random random(6);
+  const auto x = Matrix<float>::uniform(12, 288, random);
+  for (const DType type : {DType::Q8, DType::Q4}) {
+    const Stored w(type, Matrix<float>::uniform(37, 288, random).view());
+    // With 2 experts the rows are many, and with 4 they are few.
+    for (const Index experts : {2, 4}) {
+      const std::vector<AnyView> slices(experts, w.view);
+      for_each_isa([&](Isa isa) {
+        const auto with_rows_for_first = [&](Index rows) {
+          std::vector<Index> groups(experts + 1, 12);
+          groups[0] = 0;
+          groups[1] = rows;
+          Matrix<float> y(12, 37);
+          const op::Weight weight{.slices = slices, .experts = experts, .groups = groups.data()};
+          Cpu({.isa = isa}).run(op::LinearForward<float>{.x = x.view(), .weight = weight, .y = y.view()});
+          return y;
+        };
+        CAPTURE(type == DType::Q8, experts);
+        CHECK(difference(with_rows_for_first(2).view(), with_rows_for_first(11).view()) == 0);
+      });
+    }
+  }
+}

@@ -46,6 +46,9 @@ struct Product {
   Strided<T> a;
   Right b;
   Write write = Write::Overwrite;
+  Index typical_rows = 0;  ///< If it is not zero, it chooses the method in place of c's own rows.
+
+  Index rows_for_method() const { return or_default(typical_rows, c.rows); }
 };
 
 /// Takes work that has passed its checks.

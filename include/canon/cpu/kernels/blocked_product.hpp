@@ -67,7 +67,7 @@ class BlockedProduct {
 
   /// Computes at most Tile::block_cols columns of a product. `next_cols` are those that will probably follow.
   void run(Tile& tile, const Product<T>& product, Range cols, Range next_cols = {}) {
-    const auto& [c, a, b, write] = product;
+    const auto& [c, a, b, write, typical_rows] = product;
     const Index blocks = ceil_div(a.cols, lanes_ * steps_per_lane);
     const auto depth_of = [&](Index i) {
       return part_of(a.cols, i % blocks, blocks, 2 * std::max(Pack<T>::size, Tile::depth_step));

@@ -21,14 +21,10 @@ class IntegerProduct {
       : rounded_(arena.take<RoundedBlock>(rounded_blocks)), panel_(arena.take<Panel>(panel_blocks)),
         edge_(arena.take<Block>(lanes * panel_blocks)) {}
 
-  /// y = x·wᵀ or y += x·wᵀ, for at most block_rows rows. A column of w is a block.
-  void run(View<float> y, View<const float> x, View<const Block> w, Write write) {
+  /// y = x·wᵀ or y += x·wᵀ, for at most block_rows rows. A column of w is a block. `typical_rows` chooses the method.
+  void run(View<float> y, View<const float> x, View<const Block> w, Write write, Index typical_rows) {
     if constexpr (group_blocks > 0) {
-      if (y.rows <= most_dot_rows && w.cols >= group_blocks) {
-        return for_depths(x, w, write, dot_blocks, [&](auto some_x, auto some_w, Write how) {
-          multiply_integer_dots(y, regrouped(round(some_x, y.rows, Quads<Block>::offset)), some_w, how);
-        });
-      }
+      if (typical_rows <= most_dot_rows && w.cols >= group_blocks) return run_by_dots(y, x, w, write);
     }
     for_depths(x, w, write, panel_blocks, [&](auto some_x, auto some_w, Write how) {
       multiply_panels(y, round(some_x, round_up(y.rows, Tile::rows), Tile::Unpacking::offset), some_w, how);
@@ -50,6 +46,17 @@ class IntegerProduct {
       const Range depth = part_of(w.cols, i, parts);
       body(x.columns(depth.first * block_values, depth.count * block_values), w.columns(depth.first, depth.count),
            i == 0 ? write : Write::Add);
+    }
+  }
+
+  /// The buffers hold most_dot_rows at a time.
+  void run_by_dots(View<float> y, View<const float> x, View<const Block> w, Write write) {
+    for (Index first = 0; first < y.rows; first += most_dot_rows) {
+      const Index rows = std::min(most_dot_rows, y.rows - first);
+      for_depths(x.row_range(first, rows), w, write, dot_blocks, [&](auto some_x, auto some_w, Write how) {
+        multiply_integer_dots(y.row_range(first, rows), regrouped(round(some_x, rows, Quads<Block>::offset)), some_w,
+                              how);
+      });
     }
   }
 
@@ -123,7 +130,8 @@ void spread_integer_product(const Launch& launch, const Product<float>& whole) {
     const Range cols = part_of(y.cols, task % col_parts, col_parts, Tile::Panel::cols);
     if (rows.count == 0 || cols.count == 0) return;
     product.run(y.row_range(rows.first, rows.count).columns(cols.first, cols.count),
-                whole.a.stored().row_range(rows.first, rows.count), w.row_range(cols.first, cols.count), whole.write);
+                whole.a.stored().row_range(rows.first, rows.count), w.row_range(cols.first, cols.count), whole.write,
+                whole.rows_for_method());
   };
   launch.for_each(row_parts * col_parts, [](Arena& arena) { return IntegerProduct<Tile>(arena); }, part);
 }

@@ -25,12 +25,11 @@ void kernel(const Launch& launch, const op::LinearForward<T>& op) {
   const Index typical_rows = ceil_div(op.x.rows, op.weight.experts);
   const Range rest = for_experts(launch, op.weight, op.x.rows, [&](Index expert, Range rows) {
     op::Weight::for_runs(op.weight.of_expert(expert), [&](Index first, const AnyView& matrix) {
-      run_product<T>(launch,
-                     {.c = op.y.row_range(rows.first, rows.count).columns(first, matrix.rows),
-                      .a = op.x.row_range(rows.first, rows.count),
-                      .b = {.view = matrix, .transposed = true},
-                      .write = op.bias ? Write::Add : Write::Overwrite},
-                     typical_rows);
+      run_product<T>(launch, {.c = op.y.row_range(rows.first, rows.count).columns(first, matrix.rows),
+                              .a = op.x.row_range(rows.first, rows.count),
+                              .b = {.view = matrix, .transposed = true},
+                              .write = op.bias ? Write::Add : Write::Overwrite,
+                              .typical_rows = typical_rows});
     });
   });
   if (rest.count > 0) fill(op.y.row_range(rest.first, rest.count), T{0});

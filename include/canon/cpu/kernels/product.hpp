@@ -21,16 +21,15 @@ void product_by_dots(const Launch& launch, const Product<T>& product) {
   });
 }
 
-/// The result does not depend on the number of threads. `typical_rows`, if it is not zero, chooses the method in place
-/// of c's own rows.
+/// The result does not depend on the number of threads.
 template <class T>
-[[gnu::noinline]] void run_product(const Launch& launch, const Product<T>& product, Index typical_rows = 0) {
+[[gnu::noinline]] void run_product(const Launch& launch, const Product<T>& product) {
   const Cpu& cpu = launch.cpu();
   Arena& scratch = launch.arena();
   // A dry run takes the scratch of a blocked product, so that any number of rows and any format then fit.
   if (product.b.transposed && product.a.col_step == 1 && !scratch.is_measuring()) {
     if (!has_blocks(product.b.view.type)) {
-      if (or_default(typical_rows, product.c.rows) <= few_rows) return product_by_dots(launch, product);
+      if (product.rows_for_method() <= few_rows) return product_by_dots(launch, product);
     } else if constexpr (std::same_as<T, float>) {
       return product_kernels(cpu).integer(cpu, product, scratch);
     }
