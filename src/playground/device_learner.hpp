@@ -3,11 +3,10 @@
 
 #include <canon/core/narrow.hpp>
 #include <canon/inspect/gradient_norms.hpp>
-#include <canon/model/session.hpp>
-#include <canon/train/head_loss.hpp>
 #include <optional>
 
 #include "playground/learner.hpp"
+#include "playground/sequence_reader.hpp"
 
 namespace canon::detail::playground {
 
@@ -20,38 +19,33 @@ class DeviceLearner : public Learner {
   DeviceLearner(std::shared_ptr<const void> owner, ModelRef<T, Device> model, Parameters<T, Device> weights,
                 const LearnerOptions& options, Save save)
       : owner_(std::move(owner)), model_(model), weights_(std::move(weights)), options_(options.trainer),
-        save_(std::move(save)),
-        session_(model, weights_, {.capacity = options.capacity, .max_chunk = std::min(options.capacity, max_chunk)}) {}
+        save_(std::move(save)), one_(model, weights_, options.capacity, {.sequences = 1, .tokens = 256}),
+        many_(model, weights_, options.capacity, most_at_once) {}
   DeviceLearner(const DeviceLearner&) = delete;
   DeviceLearner& operator=(const DeviceLearner&) = delete;
 
-  View<const float> read(std::span<const Token> tokens) override {
-    session_.reset();
-    return {feed(tokens, std::ssize(tokens)).data(), std::ssize(tokens), vocab()};
-  }
-  std::span<const float> prompt(std::span<const Token> tokens) override {
-    session_.reset();
-    return feed(tokens, 1);
-  }
-  std::span<const float> append(Token token) override { return feed({&token, 1}, 1); }
-
+  View<const float> read(std::span<const Token> tokens) override { return one_.start(tokens, std::ssize(tokens)); }
+  std::span<const float> prompt(std::span<const Token> tokens) override { return row_of(one_.start(tokens, 1), 0); }
+  std::span<const float> append(Token token) override { return row_of(one_.append(token), 0); }
   std::vector<tasks::Prediction> predict_targets(std::span<const Token> tokens,
                                                  std::span<const std::uint8_t> mask) override {
-    session_.reset();
-    std::vector<tasks::Prediction> predictions(tokens.size());
-    const Index block = std::min(max_chunk, head_block_rows<Cpu>(vocab()));
-    for (Index first = 0; first < std::ssize(tokens); first += block) {
-      const Index rows = std::min(block, std::ssize(tokens) - first);
-      const View<const float> logits{feed(tokens.subspan(first, rows), rows).data(), rows, vocab()};
-      add_predictions(logits, first, tokens, mask, predictions);
-    }
-    return predictions;
+    return one_.predict_each(std::array{tasks::Targets{.tokens = tokens, .mask = mask}}).front();
+  }
+
+  std::vector<std::vector<tasks::Prediction>> predict_each(std::span<const tasks::Targets> sequences) override {
+    return many_.predict_each(sequences);
+  }
+  void read_each(std::span<const std::vector<Token>> sequences, const SeeLogits& see) override {
+    many_.read_each(sequences, see);
+  }
+  void continue_each(std::span<const std::vector<Token>> prompts, const ChooseNext& choose) override {
+    many_.continue_each(prompts, choose);
   }
 
   Index parameters(Index unused_tokens) const override {
     return model_.layout().parameter_count() - unused_tokens * model_.width();
   }
-  Index vocab() const override { return session_.vocab(); }
+  Index vocab() const override { return model_.ends().vocab(); }
 
   StepReport step(std::span<const Batch> batches) override { return trainer().step(batches); }
 
@@ -85,23 +79,13 @@ class DeviceLearner : public Learner {
   }
 
  private:
-  static constexpr Index max_chunk = 256;
+  /// A card needs larger calls than a processor does to keep it busy.
+  static constexpr CallLimits most_at_once =
+      std::same_as<Device, Cpu> ? CallLimits{.sequences = 32, .tokens = 512, .state_bytes = Index{32} << 20}
+                                : CallLimits{.sequences = 128, .tokens = 8192, .state_bytes = Index{1} << 30};
 
   /// Made on first use, since prediction has no need of its memory.
   Trainer<T, Device>& trainer() { return trainer_ ? *trainer_ : trainer_.emplace(model_, weights_, options_); }
-
-  std::span<const float> feed(std::span<const Token> tokens, Index rows) {
-    scratch_.reset();
-    const View<T> logits = scratch_.template matrix<T>(rows, vocab());
-    session_.forward(tokens, logits);
-    if constexpr (std::same_as<T, float>) {  // A large vocabulary's logits are worth one copy less.
-      logits_.resize(logits.size());
-      weights_.device().download(View<float>{logits_.data(), rows, vocab()}, logits);
-    } else {
-      logits_ = download<T>(logits);
-    }
-    return logits_;
-  }
 
   template <class Stored>
   std::vector<float> download(View<const Stored> view) const {
@@ -122,10 +106,8 @@ class DeviceLearner : public Learner {
   Parameters<T, Device> weights_;
   TrainerOptions options_;
   Save save_;
-  Session<T, Device> session_;
+  SequenceReader<T, Device> one_, many_;
   std::optional<Trainer<T, Device>> trainer_;
-  Arena scratch_{Device::allocate};
-  std::vector<float> logits_;
 };
 
 }  // namespace canon::detail::playground

@@ -141,25 +141,53 @@ class Brevo : public Task {
 
   /// The model answers greedily. Chance knows how many vertices to list and that the query is last.
   void score(Predictor& model, const Stream& stream, Index count, Tally& tally) const override {
-    for (Index number = 0; number < count; ++number) {
-      Random random = stream.random(number);
-      const Instance instance = first_instance(random, stream);
-      const Question asked = question(instance.tokens);
-      const std::span<const Token> prompt(instance.tokens.begin(), std::ranges::find(instance.tokens, ans()) + 1);
-      const Index length = instance.size() - std::ssize(prompt) - 1;
-      std::vector<Token> answer;
-      Token next = detail::likeliest(model.prompt(prompt));
-      for (; next != eos() && std::ssize(answer) < length; next = detail::likeliest(model.append(next)))
-        answer.push_back(next);
-      const bool right = next == eos() && check(asked, answer);
-      tally.add_with_whole(Measure{"accuracy"}.at("depth", asked.depth()), right ? 1 : 0, guess(asked, random));
-    }
+    const auto numbered = [&](Index number) { return begin_attempt(stream, number); };
+    detail::for_groups(count, numbered, [&](std::vector<Attempt>& attempts) {
+      write_answers(model, attempts);
+      for (const Attempt& attempt : attempts) {
+        const bool right = attempt.ended && check(attempt.asked, attempt.answer);
+        tally.add_with_whole(Measure{"accuracy"}.at("depth", attempt.asked.depth()), right ? 1 : 0, attempt.chance);
+      }
+    });
     teacher_force(model, stream, count, tally, {});
   }
 
  private:
   using Parents = std::vector<std::vector<Index>>;
   static constexpr Index most_degree = 4;
+
+  /// A question, and what a model has written in answer.
+  struct Attempt {
+    Question asked;
+    std::vector<Token> prompt;
+    Index length = 0;  // Of a right answer.
+    double chance = 0;
+    std::vector<Token> answer{};
+    bool ended = false;  // The model closed its answer in time.
+  };
+
+  Attempt begin_attempt(const Stream& stream, Index number) const {
+    Random random = stream.random(number);
+    const Instance instance = first_instance(random, stream);
+    Attempt attempt{.asked = question(instance.tokens),
+                    .prompt = {instance.tokens.begin(), std::ranges::find(instance.tokens, ans()) + 1}};
+    attempt.length = instance.size() - std::ssize(attempt.prompt) - 1;
+    attempt.chance = guess(attempt.asked, random);
+    return attempt;
+  }
+
+  void write_answers(Predictor& model, std::vector<Attempt>& attempts) const {
+    std::vector<std::vector<Token>> prompts;
+    prompts.reserve(attempts.size());
+    for (const Attempt& attempt : attempts) prompts.push_back(attempt.prompt);
+    model.continue_each(prompts, [&](Index i, std::span<const float> logits) -> std::optional<Token> {
+      Attempt& attempt = attempts[i];
+      const Token next = detail::likeliest(logits);
+      attempt.ended = next == eos();
+      if (attempt.ended || std::ssize(attempt.answer) == attempt.length) return {};
+      return attempt.answer.emplace_back(next);
+    });
+  }
 
   Instance first_instance(Random& random, const Stream& stream) const override {
     Instance first = draw(random, stream.split);

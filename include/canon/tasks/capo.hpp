@@ -76,7 +76,7 @@ class Capo : public Task {
   }
 
   Instance draw(Random& random, Split /*split*/) const override {
-    return biography(random.below(options_.people), random, false).text;
+    return biography(random.below(options_.people), random, false);
   }
 
   /// Whole biographies. The stream goes through the population again and again, each time in a new order.
@@ -85,8 +85,7 @@ class Capo : public Task {
     Window window;
     for (Index i = number * per_window(stream.context); i < (number + 1) * per_window(stream.context); ++i) {
       const std::uint64_t order = stream.random(i / options_.people, "order").bits();
-      window.add(biography(detail::permuted(i % options_.people, options_.people, order), random, false).text.tokens,
-                 true);
+      window.add(biography(detail::permuted(i % options_.people, options_.people, order), random, false).tokens, true);
       window.ends.push_back(window.size());
     }
     return window;
@@ -102,12 +101,13 @@ class Capo : public Task {
     double prior = 0;
     for (std::size_t d = 0; d < Template; ++d) prior += std::log(static_cast<double>(options_.sizes[d]));
     const std::uint64_t order = stream.random(0, "people").bits();
-    for (Index i = 0; i < std::min(count, options_.people); ++i) {
+    const auto of_person = [&](Index i) {
       Random random = stream.random(i, "scoring");
-      const auto [text, facts] = biography(detail::permuted(i, options_.people, order), random, true);
-      const std::vector<Prediction> predictions = model.predict_targets(text.tokens, text.mask);
+      return biography(detail::permuted(i, options_.people, order), random, true);
+    };
+    const auto score_person = [&](const Biography& text, std::span<const Prediction> predictions) {
       double nats = 0;
-      for (const auto& [at, domain] : facts) {
+      for (const auto& [at, domain] : text.facts) {
         nats += predictions[at].loss;
         if (domain <= LastName) continue;
         tally.add_with_whole(Measure{"accuracy"}.at("values", options_.sizes[domain]),
@@ -115,7 +115,8 @@ class Capo : public Task {
                              1 / static_cast<double>(options_.sizes[domain]));
       }
       tally.add({"bits_per_parameter", Unit::Bits}, (prior - nats) * scale, 0);
-    }
+    };
+    detail::predict_in_groups(model, std::min(count, options_.people), of_person, score_person);
     tally.add({"ceiling", Unit::Bits}, (prior - std::log(people)) * scale, 0);
     teacher_force(model, stream, (count - 1) / per_window(stream.context) + 1, tally, {});
   }
@@ -141,8 +142,7 @@ class Capo : public Task {
   static constexpr Index sentences = topics.size();
   using Person = std::array<Index, Template>;
 
-  struct Biography {
-    Instance text;
+  struct Biography : Instance {
     std::vector<std::pair<Index, Domain>> facts;  // Where each is first told.
   };
 
@@ -171,18 +171,18 @@ class Capo : public Task {
 
     Biography result;
     const auto tell = [&](Domain domain, bool is_new = true) {
-      if (is_new) result.facts.emplace_back(result.text.size(), domain);
-      result.text.add(first_token_[domain] + facts[domain], true);
+      if (is_new) result.facts.emplace_back(result.size(), domain);
+      result.add(first_token_[domain] + facts[domain], true);
     };
-    result.text.add(0, true);
+    result.add(0, true);
     for (const Domain part : {FirstName, MiddleName, LastName}) tell(part);
     for (std::size_t i = 0; i < order.size(); ++i) {
       if (i > 0) tell(Pronoun, i == 1);
       const Index topic = std::ranges::find(topics, order[i]) - topics.begin();
       const Index templates = options_.sizes[Template];
-      result.text.add(first_token_[Template] + topic * templates + random.below(templates), true);
+      result.add(first_token_[Template] + topic * templates + random.below(templates), true);
       if (order[i] == work) {
-        result.text.add(first_token_[City] + work_city_[facts[Employer]], true);
+        result.add(first_token_[City] + work_city_[facts[Employer]], true);
         continue;
       }
       tell(order[i]);

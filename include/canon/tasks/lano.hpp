@@ -57,25 +57,21 @@ class Lano : public Task {
   /// The accuracy is the share of the model's own sentences, drawn at temperature 1, that parse. KL is measured on true
   /// sentences. Chance knows how often each token occurs.
   void score(Predictor& model, const Stream& stream, Index count, Tally& tally) const override {
-    std::vector<Instance> sentences;
+    std::vector<std::vector<Token>> sentences;
     std::vector<double> frequency(vocab(), 1);
     for (Index number = 0; number < count; ++number) {
       Random random = stream.random(number);
-      for (const Token token : sentences.emplace_back(draw(random, stream.split)).tokens) frequency[token] += 1;
+      std::vector<Token>& sentence = sentences.emplace_back(draw(random, stream.split).tokens);
+      for (const Token token : sentence) frequency[token] += 1;
+      sentence.resize(std::min(std::ssize(sentence), stream.context));
     }
+    model.read_each(sentences,
+                    [&](Index i, View<const float> logits) { score_kl(logits, sentences[i], frequency, tally); });
+    const std::vector<Draft> drafts = sample_sentences(model, stream, count);
     for (Index number = 0; number < count; ++number) {
-      score_kl(model, sentences[number].tokens, stream.context, frequency, tally);
-      Random sampling = stream.random(number, "sampling");
-      Random guessing = stream.random(number, "guessing");
-      const bool right = writes_sentence(stream.context, [&](Token last) {
-        const std::span<const float> logits = last == bos ? model.prompt({&bos, 1}) : model.append(last);
-        std::vector<double> weights = log_softmax(logits);
-        for (double& weight : weights) weight = std::exp(weight);
-        return detail::weighted_choice(sampling, weights);
-      });
-      const bool lucky =
-          writes_sentence(stream.context, [&](Token) { return detail::weighted_choice(guessing, frequency); });
-      tally.add({"accuracy"}, right ? 1 : 0, lucky ? 1 : 0);
+      Draft guess{.random = stream.random(number, "guessing")};
+      for (bool going = true; going;) going = extend(guess, frequency, stream.context);
+      tally.add({"accuracy"}, drafts[number].valid ? 1 : 0, guess.valid ? 1 : 0);
     }
     teacher_force(model, stream, count, tally, {});
   }
@@ -90,24 +86,45 @@ class Lano : public Task {
     return logs;
   }
 
-  bool writes_sentence(Index context, const std::function<Index(Token last)>& next) const {
-    std::vector<Token> tokens;
-    for (Index token = next(bos); token != bos; token = next(tokens.back())) {
-      tokens.push_back(static_cast<Token>(token));
-      if (token >= vocab() || std::ssize(tokens) > std::min(grammar_.longest(), context - 1)) return false;
+  /// A sentence that is being drawn a token at a time.
+  struct Draft {
+    Random random;
+    std::vector<Token> tokens{};
+    bool valid = false;  // It has ended, and the grammar can make it.
+  };
+
+  /// Draws a token in proportion to `weights`. Returns false once the sentence has ended or cannot be valid.
+  bool extend(Draft& draft, std::span<const double> weights, Index context) const {
+    const Index token = detail::weighted_choice(draft.random, weights);
+    if (token == bos) {
+      draft.valid = parse(grammar_, draft.tokens).valid;
+      return false;
     }
-    return parse(grammar_, tokens).valid;
+    draft.tokens.push_back(static_cast<Token>(token));
+    return token < vocab() && std::ssize(draft.tokens) <= std::min(grammar_.longest(), context - 1);
+  }
+
+  std::vector<Draft> sample_sentences(Predictor& model, const Stream& stream, Index count) const {
+    std::vector<Draft> drafts;
+    drafts.reserve(count);
+    for (Index number = 0; number < count; ++number) drafts.push_back({.random = stream.random(number, "sampling")});
+    const std::vector<std::vector<Token>> prompts(count, {bos});
+    model.continue_each(prompts, [&](Index i, std::span<const float> logits) -> std::optional<Token> {
+      std::vector<double> weights = log_softmax(logits);
+      for (double& weight : weights) weight = std::exp(weight);
+      if (!extend(drafts[i], weights, stream.context)) return {};
+      return drafts[i].tokens.back();
+    });
+    return drafts;
   }
 
   /// The mean over a sentence's rows, as far as the context reaches, and the same for each quarter of them.
-  void score_kl(Predictor& model, std::span<const Token> instance, Index context, std::vector<double> guess,
+  void score_kl(View<const float> logits, std::span<const Token> instance, std::vector<double> guess,
                 Tally& tally) const {
-    instance = instance.first(std::min(std::ssize(instance), context));
     double total = 0;
     for (const double times : guess) total += times;
     for (double& times : guess) times = std::log(times / total);
     const Parse exact = parse(grammar_, instance.subspan(1));
-    const View<const float> logits = model.read(instance);
     Tally rows;
     for (Index t = 0; t < logits.rows; ++t) {
       const std::vector<double>& p = exact.next[t];

@@ -14,37 +14,65 @@ class ShiftedPredictor : public tasks::Predictor {
   ShiftedPredictor(tasks::Predictor& model, Index first, Index vocab) : model_(&model), first_(first), vocab_(vocab) {}
 
   View<const float> read(std::span<const Token> tokens) override {
-    const View<const float> logits = model_->read(shifted(tokens));
-    logits_.clear();
-    for (Index t = 0; t < logits.rows; ++t) add_row(row_of(logits, t));
-    return {logits_.data(), logits.rows, logits.cols};
+    return rotated(model_->read(shifted(tokens)), logits_);
   }
   std::span<const float> prompt(std::span<const Token> tokens) override {
-    logits_.clear();
-    return add_row(model_->prompt(shifted(tokens)));
+    return rotated(model_->prompt(shifted(tokens)), logits_);
   }
-  std::span<const float> append(Token token) override {
-    logits_.clear();
-    return add_row(model_->append(shifted({&token, 1})[0]));
-  }
+  std::span<const float> append(Token token) override { return rotated(model_->append(shifted(token)), logits_); }
+  Index parameters(Index unused_tokens) const override { return model_->parameters(unused_tokens); }
+
   std::vector<tasks::Prediction> predict_targets(std::span<const Token> tokens,
                                                  std::span<const std::uint8_t> mask) override {
     std::vector<tasks::Prediction> predictions = model_->predict_targets(shifted(tokens), mask);
-    for (tasks::Prediction& prediction : predictions)
-      prediction.likeliest = static_cast<Token>((prediction.likeliest + vocab_ - first_) % vocab_);
+    shift_back(predictions);
     return predictions;
   }
-  Index parameters(Index unused_tokens) const override { return model_->parameters(unused_tokens); }
+  std::vector<std::vector<tasks::Prediction>> predict_each(std::span<const tasks::Targets> sequences) override {
+    std::vector<tasks::Targets> targets(sequences.begin(), sequences.end());
+    std::vector<std::vector<Token>> tokens(targets.size());
+    for (std::size_t i = 0; i < targets.size(); ++i) targets[i].tokens = tokens[i] = shifted(targets[i].tokens);
+    std::vector<std::vector<tasks::Prediction>> predictions = model_->predict_each(targets);
+    for (std::vector<tasks::Prediction>& each : predictions) shift_back(each);
+    return predictions;
+  }
+  void read_each(std::span<const std::vector<Token>> sequences, const SeeLogits& see) override {
+    std::vector<float> kept;
+    model_->read_each(shifted(sequences), [&](Index i, View<const float> logits) { see(i, rotated(logits, kept)); });
+  }
+  void continue_each(std::span<const std::vector<Token>> prompts, const ChooseNext& choose) override {
+    model_->continue_each(shifted(prompts), [&](Index i, std::span<const float> logits) {
+      const std::optional<Token> next = choose(i, rotated(logits, logits_));
+      return next ? shifted(*next) : next;
+    });
+  }
 
  private:
+  Token shifted(Token token) const { return static_cast<Token>((token + first_) % vocab_); }
   std::vector<Token> shifted(std::span<const Token> tokens) const {
     std::vector<Token> result(tokens.begin(), tokens.end());
-    for (Token& token : result) token = static_cast<Token>((token + first_) % vocab_);
+    for (Token& token : result) token = shifted(token);
     return result;
   }
-  std::span<const float> add_row(std::span<const float> row) {
-    std::rotate_copy(row.begin(), row.begin() + first_, row.end(), std::back_inserter(logits_));
-    return logits_;
+  std::vector<std::vector<Token>> shifted(std::span<const std::vector<Token>> sequences) const {
+    std::vector<std::vector<Token>> result(sequences.begin(), sequences.end());
+    for (std::vector<Token>& tokens : result) tokens = shifted(tokens);
+    return result;
+  }
+  void shift_back(std::span<tasks::Prediction> predictions) const {
+    for (tasks::Prediction& prediction : predictions)
+      prediction.likeliest = static_cast<Token>((prediction.likeliest + vocab_ - first_) % vocab_);
+  }
+
+  /// The model's logits in the task's order, which are kept in `memory`.
+  View<const float> rotated(View<const float> logits, std::vector<float>& memory) const {
+    memory.clear();
+    for (Index t = 0; t < logits.rows; ++t)
+      std::rotate_copy(logits.row(t), logits.row(t) + first_, logits.row(t) + logits.cols, std::back_inserter(memory));
+    return {memory.data(), logits.rows, logits.cols};
+  }
+  std::span<const float> rotated(std::span<const float> row, std::vector<float>& memory) const {
+    return row_of(rotated(View<const float>{row.data(), 1, std::ssize(row)}, memory), 0);
   }
 
   tasks::Predictor* model_;

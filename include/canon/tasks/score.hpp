@@ -7,7 +7,9 @@
 #include <canon/core/view.hpp>
 #include <cmath>
 #include <compare>
+#include <functional>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,6 +20,12 @@ namespace canon::tasks {
 struct Prediction {
   double loss = 0;       ///< The token's cross-entropy, in nats.
   Token likeliest = -1;  ///< What the model would have put there.
+};
+
+/// A sequence, and which of its tokens a model is to predict.
+struct Targets {
+  std::span<const Token> tokens{};       ///< The whole sequence.
+  std::span<const std::uint8_t> mask{};  ///< An entry for each token, which is not 0 for a target.
 };
 
 }  // namespace canon::tasks
@@ -57,9 +65,15 @@ inline void add_predictions(View<const float> logits, Index first, std::span<con
 
 namespace canon::tasks {
 
-/// A model that reads one sequence at a time. Its results are in host memory, and last until the next call.
+/// A model, as a metric sees it. Its results are in host memory, and last until the next call. The members that take
+/// many sequences go through them one at a time, so override them if the model can read several together.
 class Predictor {
  public:
+  /// Sees a row of logits for each token of the sequence numbered `index`.
+  using SeeLogits = std::function<void(Index index, View<const float> logits)>;
+  /// Given the logits of what follows the sequence numbered `index`, returns its next token, or nothing to end it.
+  using ChooseNext = std::function<std::optional<Token>(Index index, std::span<const float> logits)>;
+
   virtual ~Predictor() = default;
 
   /// Starts a sequence, and returns a row of logits for each of its tokens.
@@ -77,6 +91,24 @@ class Predictor {
     std::vector<Prediction> predictions(tokens.size());
     detail::add_predictions(read(tokens), 0, tokens, mask, predictions);
     return predictions;
+  }
+
+  /// What predict_targets() gives for each sequence.
+  virtual std::vector<std::vector<Prediction>> predict_each(std::span<const Targets> sequences) {
+    std::vector<std::vector<Prediction>> predictions;
+    predictions.reserve(sequences.size());
+    for (const Targets& sequence : sequences) predictions.push_back(predict_targets(sequence.tokens, sequence.mask));
+    return predictions;
+  }
+  /// Shows `see` what read() gives for each sequence, in order. `see` may not call a member that takes many sequences.
+  virtual void read_each(std::span<const std::vector<Token>> sequences, const SeeLogits& see) {
+    for (Index i = 0; i < std::ssize(sequences); ++i) see(i, read(sequences[i]));
+  }
+  /// Continues each prompt until `choose` ends it. The sequences may take turns, so `choose` may not call this model.
+  virtual void continue_each(std::span<const std::vector<Token>> prompts, const ChooseNext& choose) {
+    for (Index i = 0; i < std::ssize(prompts); ++i) {
+      for (std::optional<Token> next = choose(i, prompt(prompts[i])); next;) next = choose(i, append(*next));
+    }
   }
 };
 

@@ -35,11 +35,11 @@ class ScreeningTask : public tasks::Task {
       const tasks::Window next = window(stream, number);
       for (const std::string& prefix : prefixes(next)) frequencies[prefix].add(next);
     }
-    for (Index number = 0; number < count; ++number) {
-      const tasks::Window next = window(stream, number);
-      const std::vector<Answer> answers = answers_to(next, model);
+    const auto numbered = [&](Index number) { return window(stream, number); };
+    predict_in_groups(model, count, numbered, [&](const tasks::Window& next, const auto& predictions) {
+      const std::vector<Answer> answers = answers_to(next, predictions);
       for (const std::string& prefix : prefixes(next)) add_scores(prefix, answers, frequencies[prefix], tally);
-    }
+    });
   }
 
  protected:
@@ -73,8 +73,7 @@ class ScreeningTask : public tasks::Task {
 
   static std::array<std::string, 2> prefixes(const tasks::Window& window) { return {"", window.slice + "."}; }
 
-  static std::vector<Answer> answers_to(const tasks::Window& window, tasks::Predictor& model) {
-    const std::vector<tasks::Prediction> predictions = model.predict_targets(window.tokens, window.mask);
+  static std::vector<Answer> answers_to(const tasks::Window& window, std::span<const tasks::Prediction> predictions) {
     std::vector<Answer> answers;
     for (Index t = 1; t < window.size(); ++t) {
       if (window.mask[t] == 0) continue;

@@ -80,7 +80,10 @@ class Structured : public detail::ScreeningTask {
       total += static_cast<double>(sentences.back().size() + 1);
     }
     for (double& times : guess) times = std::log(times / total);
-    for (const std::vector<Token>& sentence : sentences) score_kl(model, sentence, guess, tally);
+    std::vector<std::vector<Token>> texts;
+    texts.reserve(sentences.size());
+    for (const std::vector<Token>& sentence : sentences) texts.push_back(in_vocabulary(sentence).tokens);
+    model.read_each(texts, [&](Index i, View<const float> logits) { score_kl(logits, sentences[i], guess, tally); });
   }
 
  private:
@@ -120,9 +123,9 @@ class Structured : public detail::ScreeningTask {
     return instance;
   }
 
-  void score_kl(Predictor& model, std::span<const Token> sentence, std::span<const double> guess, Tally& tally) const {
+  void score_kl(View<const float> logits, std::span<const Token> sentence, std::span<const double> guess,
+                Tally& tally) const {
     const Parse exact = parse(options_.grammar, sentence);
-    const View<const float> logits = model.read(in_vocabulary(sentence).tokens);
     Tally rows;
     std::vector<double> log_q(guess.size());
     for (Index t = 0; const std::vector<double>& p : exact.next) {

@@ -8,6 +8,43 @@
 #include <canon/tasks/score.hpp>
 #include <functional>
 
+namespace canon::detail {
+
+/// The most sequences that a task draws ahead and shows a model together, which bounds their memory.
+inline constexpr Index scoring_group = 256;
+
+/// Calls body(group) with make(0) to make(count - 1), a group at a time.
+void for_groups(Index count, const auto& make, const auto& body) {
+  for (Index first = 0; first < count; first += scoring_group) {
+    std::vector<decltype(make(first))> group;
+    for (Index number = first; number < std::min(first + scoring_group, count); ++number) group.push_back(make(number));
+    body(group);
+  }
+}
+
+/// Calls visit(text, predictions) for make(0) to make(count - 1) in order. A text has `tokens` and a `mask`.
+void predict_in_groups(tasks::Predictor& model, Index count, const auto& make, const auto& visit) {
+  for_groups(count, make, [&](const auto& texts) {
+    std::vector<tasks::Targets> targets;
+    targets.reserve(texts.size());
+    for (const auto& text : texts) targets.push_back({.tokens = text.tokens, .mask = text.mask});
+    const std::vector<std::vector<tasks::Prediction>> predictions = model.predict_each(targets);
+    for (std::size_t i = 0; i < texts.size(); ++i) visit(texts[i], predictions.at(i));
+  });
+}
+
+/// Calls visit(text, logits) for make(0) to make(count - 1) in order. A text has `tokens`.
+void read_in_groups(tasks::Predictor& model, Index count, const auto& make, const auto& visit) {
+  for_groups(count, make, [&](const auto& texts) {
+    std::vector<std::vector<Token>> sequences;
+    sequences.reserve(texts.size());
+    for (const auto& text : texts) sequences.push_back(text.tokens);
+    model.read_each(sequences, [&](Index i, View<const float> logits) { visit(texts[i], logits); });
+  });
+}
+
+}  // namespace canon::detail
+
 namespace canon::tasks {
 
 /// Train, Validation or Test. The last two have the hardest size of instance, and come from streams of their own.
@@ -122,16 +159,18 @@ class Task {
   /// Shows the model whole windows, and tallies its loss. Chance knows how often each token is a target.
   void teacher_force(Predictor& model, const Stream& stream, Index count, Tally& tally, const Visit& visit) const {
     if (!visit) return teacher_force_targets(model, stream, count, tally, {});
-    tally_loss(stream, count, tally, [&](const Window& next) {
-      const View<const float> logits = model.read(next.tokens);
+    MeanLoss loss(vocab());
+    const auto numbered = [&](Index number) { return window(stream, number); };
+    detail::read_in_groups(model, count, numbered, [&](const Window& next, View<const float> logits) {
       std::vector<Prediction> predictions(next.tokens.size());
       detail::add_predictions(logits, 0, next.tokens, next.mask, predictions);
+      loss.add(next, predictions);
       for (Index start = 0; const Index end : next.ends) {
         visit(std::span(next.tokens).subspan(start, end - start), logits.row_range(start, end - start));
         start = end;
       }
-      return predictions;
     });
+    loss.report(tally);
   }
 
   /// Sees one whole instance. Prediction t is about token t, if that is a target.
@@ -140,37 +179,43 @@ class Task {
   /// The same for a metric that needs no logits, so that a window's are never held at once.
   void teacher_force_targets(Predictor& model, const Stream& stream, Index count, Tally& tally,
                              const VisitTargets& visit) const {
-    tally_loss(stream, count, tally, [&](const Window& next) {
-      std::vector<Prediction> predictions = model.predict_targets(next.tokens, next.mask);
+    MeanLoss loss(vocab());
+    const auto numbered = [&](Index number) { return window(stream, number); };
+    detail::predict_in_groups(model, count, numbered, [&](const Window& next, std::span<const Prediction> predictions) {
+      loss.add(next, predictions);
       for (Index start = 0; const Index end : next.ends) {
-        if (visit)
-          visit(std::span(next.tokens).subspan(start, end - start), std::span(predictions).subspan(start, end - start));
+        if (visit) visit(std::span(next.tokens).subspan(start, end - start), predictions.subspan(start, end - start));
         start = end;
       }
-      return predictions;
     });
+    loss.report(tally);
   }
 
  private:
-  void tally_loss(const Stream& stream, Index count, Tally& tally,
-                  const std::function<std::vector<Prediction>(const Window&)>& predict) const {
-    std::vector<double> occurrences(vocab());
-    double loss = 0;
-    double targets = 0;
-    for (Index number = 0; number < count; ++number) {
-      const Window next = window(stream, number);
-      const std::vector<Prediction> predictions = predict(next);
-      for (Index t = 1; t < next.size(); ++t) {
-        if (next.mask[t] == 0) continue;
-        loss += predictions[t].loss;
-        occurrences[next.tokens[t]] += 1;
-        targets += 1;
+  /// The mean loss over the targets of some windows.
+  class MeanLoss {
+   public:
+    explicit MeanLoss(Index vocab) : occurrences_(vocab) {}
+
+    void add(const Window& window, std::span<const Prediction> predictions) {
+      for (Index t = 1; t < window.size(); ++t) {
+        if (window.mask[t] == 0) continue;
+        sum_ += predictions[t].loss;
+        occurrences_[window.tokens[t]] += 1;
+        targets_ += 1;
       }
     }
-    double entropy = 0;
-    for (const double times : occurrences) entropy -= times > 0 ? times * std::log(times / targets) : 0;
-    tally.add({"loss", Unit::Nats}, loss / targets, entropy / targets, static_cast<Index>(targets));
-  }
+    void report(Tally& tally) const {
+      double entropy = 0;
+      for (const double times : occurrences_) entropy -= times > 0 ? times * std::log(times / targets_) : 0;
+      tally.add({"loss", Unit::Nats}, sum_ / targets_, entropy / targets_, static_cast<Index>(targets_));
+    }
+
+   private:
+    std::vector<double> occurrences_;
+    double sum_ = 0;
+    double targets_ = 0;
+  };
 };
 
 }  // namespace canon::tasks
