@@ -1,3 +1,12 @@
-// These are declared in cuda/device_test.hpp.
+#include <functional>
+#include <string>
+#include <vector>
+
+// These are declared in device_test.hpp.
 void set_thread_order(int /*order*/) {}
 bool is_emulated() { return false; }
+
+std::vector<std::string> kernels_run_by(const std::function<void()>& work) {
+  work();
+  return {};
+}

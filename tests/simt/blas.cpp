@@ -89,7 +89,8 @@ cublasStatus_t cublasGemmEx_64(cublasHandle_t handle, cublasOperation_t op_a, cu
     }
     return nullptr;
   };
-  return simt::enqueue(handle->stream, multiply) == cudaSuccess ? CUBLAS_STATUS_SUCCESS
-                                                                : CUBLAS_STATUS_EXECUTION_FAILED;
+  return simt::enqueue(handle->stream, {.name = "cublas_product"}, multiply) == cudaSuccess
+             ? CUBLAS_STATUS_SUCCESS
+             : CUBLAS_STATUS_EXECUTION_FAILED;
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -11,6 +11,8 @@ using namespace canon::detail::gpu;
 
 namespace {
 
+CANON_KERNEL(planted_fault);
+
 std::string_view fault;
 bool planted(std::string_view name) { return fault == name; }
 
@@ -23,7 +25,7 @@ void check(const char* name, const auto& body, const auto& expected) {
   const View<float> x = arena.matrix<float>(1, block_size);
   const View<float> y = arena.matrix<float>(1, block_size);
   gpu.upload(x, {host.data(), 1, block_size});
-  Launch(gpu, arena).blocks(1, block_size * sizeof(float), [=](Index) {
+  Launch(gpu, arena).blocks(planted_fault, 1, block_size * sizeof(float), [=](Index) {
     y.data[thread()] = body(x.data, Carver::shared().tile<float>(1, block_size).data, thread());
   });
   if (planted("host-reads-device")) host[0] = *static_cast<volatile float*>(y.data);

@@ -1,5 +1,13 @@
 #include <simt.hpp>
+#include <string>
+#include <vector>
 
 // These are declared in cuda/device_test.hpp.
 void set_thread_order(int order) { simt::set_order(static_cast<simt::Order>(order % 3)); }
 bool is_emulated() { return true; }
+
+std::vector<std::string> kernels_run_by(const std::function<void()>& work) {
+  std::vector<std::string> names;
+  for (const simt::Launch& launch : simt::record(simt::Recording::Launches, work)) names.emplace_back(launch.name);
+  return names;
+}

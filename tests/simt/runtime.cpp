@@ -6,11 +6,12 @@
 #include <utility>
 #include <vector>
 
+#include "counting.hpp"
 #include "sanitizers.hpp"
 
 struct CUstream_st {};
 struct CUgraph_st {
-  std::vector<std::function<const char*()>> work;
+  std::vector<std::pair<simt::Launch, std::function<const char*()>>> work;
 };
 struct CUgraphExec_st : CUgraph_st {};
 
@@ -61,21 +62,22 @@ bool is_device_memory(const void* start, std::size_t bytes) {
          reinterpret_cast<std::uintptr_t>(found->first) + found->second;
 }
 
-cudaError_t enqueue(cudaStream_t stream, const std::function<const char*()>& work) {
+cudaError_t enqueue(cudaStream_t stream, const Launch& what, const std::function<const char*()>& work) {
   if (captured != nullptr && stream != capturing) return unless_capturing();
   if (captured != nullptr) {
-    captured->work.push_back(work);
+    captured->work.emplace_back(what, work);
     return cudaSuccess;
   }
   mark_allocations(__asan_unpoison_memory_region);
-  const char* failure = work();
+  const char* failure = run_recorded(what, work);
   mark_allocations(__asan_poison_memory_region);
   if (failure == nullptr) return cudaSuccess;
   last_failure = failure;
   return cudaErrorLaunchFailure;
 }
 
-cudaError_t launch(const cudaLaunchConfig_t& config, const void* function, const std::function<void()>& kernel) {
+cudaError_t launch(const cudaLaunchConfig_t& config, const void* function, const char* name,
+                   const std::function<void()>& kernel) {
   const dim3 grid = config.gridDim;
   const dim3 block = config.blockDim;
   if (grid.x == 0 || grid.x >= 1U << 31 || block.x == 0 || block.x > 1024) return cudaErrorInvalidConfiguration;
@@ -83,7 +85,8 @@ cudaError_t launch(const cudaLaunchConfig_t& config, const void* function, const
   const std::size_t shared = config.dynamicSmemBytes;
   if (std::cmp_greater(shared, shared_limits.contains(function) ? shared_limits[function] : default_shared_bytes))
     return cudaErrorInvalidValue;
-  return enqueue(config.stream, [=] { return run_grid(grid.x, block.x, shared, kernel); });
+  return enqueue(config.stream, {.name = name, .blocks = grid.x, .threads = block.x, .shared_bytes = shared},
+                 [=] { return run_grid(grid.x, block.x, shared, kernel); });
 }
 
 }  // namespace simt
@@ -146,7 +149,7 @@ cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_
   }
   // With pageable memory, a copy to or from the host may wait for the device.
   if (kind != cudaMemcpyDeviceToDevice && captured != nullptr) return unless_capturing();
-  return simt::enqueue(stream, [=]() -> const char* {
+  return simt::enqueue(stream, {.name = "memcpy"}, [=]() -> const char* {
     for (std::size_t r = 0; r < height; ++r)
       std::memcpy(static_cast<char*>(to) + r * to_pitch, static_cast<const char*>(from) + r * from_pitch, width);
     return nullptr;
@@ -157,7 +160,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
 }
 cudaError_t cudaMemset2DAsync(void* to, size_t pitch, int value, size_t width, size_t height, cudaStream_t stream) {
   if (!has_rows(to, pitch, width, height, true)) return cudaErrorInvalidValue;
-  return simt::enqueue(stream, [=]() -> const char* {
+  return simt::enqueue(stream, {.name = "memset"}, [=]() -> const char* {
     for (std::size_t r = 0; r < height; ++r) std::memset(static_cast<char*>(to) + r * pitch, value, width);
     return nullptr;
   });
@@ -209,8 +212,8 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph,
   return cudaSuccess;
 }
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
-  for (const auto& work : executable->work) {
-    if (const cudaError_t status = simt::enqueue(stream, work); status != cudaSuccess) return status;
+  for (const auto& [what, work] : executable->work) {
+    if (const cudaError_t status = simt::enqueue(stream, what, work); status != cudaSuccess) return status;
   }
   return cudaSuccess;
 }

@@ -10,6 +10,7 @@
 #include <simt.hpp>
 #include <vector>
 
+#include "counting.hpp"
 #include "sanitizers.hpp"
 
 namespace simt {
@@ -29,12 +30,16 @@ struct Fiber {
   Status status = Status::Done;
   int line = 0;
   unsigned block_barriers = 0, warp_barriers = 0, exchanges = 0;
+  std::array<Copy, 256> copies;  // A ring, since the sanitizers would see an allocation.
+  std::size_t started_copies = 0, landed_copies = 0;
+  unsigned copy_groups = 0;
 };
 
 /// Meetings alternate between two places, so a thread that runs ahead to the next one cannot disturb this one.
 struct Warp {
   alignas(16) std::array<std::array<std::byte, warp_size * exchange_bytes>, 2> exchanged;
   std::array<char, 2> barrier;
+  int arrived = 0;
 };
 
 /// Neighbouring blocks run on different crews, so that a race between them is one between different fibers.
@@ -52,6 +57,7 @@ struct Machine {
   const std::function<void()>* kernel = nullptr;
   unsigned blocks = 0, block = 0;
   std::byte* shared = nullptr;
+  std::size_t shared_bytes = 0;
   Crew* crew = nullptr;
   Fiber* current = nullptr;
   const char* failure = nullptr;
@@ -99,6 +105,7 @@ void resume(Fiber& fiber) {
   if_linked(__tsan_switch_to_fiber, fiber.race_context, without_ordering);
   fiber.resume = context::jump_fcontext(fiber.resume, nullptr).fctx;
   if_linked(__sanitizer_finish_switch_fiber, fake_stack, nullptr, nullptr);
+  machine.current = nullptr;
 }
 
 void meet(Status status, char& place) {
@@ -132,6 +139,7 @@ void run_warp(Fiber* first) {
       if (machine.failure == nullptr) resume(first[lane]);
     }
     status = stop_of(first, warp_size, "divergent barrier within a warp");
+    count_warp_stop();
   }
 }
 
@@ -146,15 +154,26 @@ void run_block(Crew& crew, unsigned threads) {
           context::make_fcontext(static_cast<char*>(fiber.stack) + Fiber::stack_bytes, Fiber::stack_bytes, serve);
     }
     fiber.index = i;
-    fiber.block_barriers = fiber.warp_barriers = fiber.exchanges = 0;
+    fiber.block_barriers = fiber.warp_barriers = fiber.exchanges = fiber.copy_groups = 0;
+    fiber.started_copies = fiber.landed_copies = 0;
+    crew.warps[i / warp_size].arrived = 0;
   }
   if_linked(__tsan_release, &machine.block_start);
   do {
     for (const unsigned warp : in_order(threads / warp_size)) run_warp(&crew.fibers[std::size_t{warp} * warp_size]);
   } while (stop_of(crew.fibers.data(), threads, "divergent barrier within a block") != Status::Done);
+  count_block_end();
 }
 
-Warp& own_warp() { return machine.crew->warps[machine.current->index / warp_size]; }
+/// Not memcpy, which the sanitizers would see.
+void copy_unseen(void* to, const void* from, std::size_t bytes) {
+  std::size_t i = 0;
+  for (; i + 4 <= bytes; i += 4)
+    static_cast<volatile std::uint32_t*>(to)[i / 4] = static_cast<const std::uint32_t*>(from)[i / 4];
+  for (; i < bytes; ++i) static_cast<volatile std::byte*>(to)[i] = static_cast<const std::byte*>(from)[i];
+}
+
+Warp& current_warp() { return machine.crew->warps[machine.current->index / warp_size]; }
 
 }  // namespace
 
@@ -164,6 +183,7 @@ const char* run_grid(unsigned blocks, unsigned threads, std::size_t shared_bytes
   if (threads % warp_size != 0) return "only whole warps are supported";
   machine.kernel = &kernel;
   machine.blocks = blocks;
+  machine.shared_bytes = shared_bytes;
   machine.failure = nullptr;
   machine.host_race_context = __tsan_get_current_fiber != nullptr ? __tsan_get_current_fiber() : nullptr;
   // Freed only at the end, since the host is not ordered after a block until then.
@@ -182,6 +202,12 @@ const char* run_grid(unsigned blocks, unsigned threads, std::size_t shared_bytes
   return machine.failure;
 }
 
+bool in_kernel() { return machine.current != nullptr; }
+bool is_shared_memory(const void* address) {
+  return reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(machine.shared) <
+         machine.shared_bytes;
+}
+
 unsigned thread_index() { return machine.current->index; }
 unsigned block_index() { return machine.block; }
 unsigned grid_size() { return machine.blocks; }
@@ -192,15 +218,35 @@ void sync_block(int line) {
   meet(Status::AtBlockBarrier, machine.crew->barrier[machine.current->block_barriers++ % 2]);
 }
 
-void sync_warp() { meet(Status::AtWarpBarrier, own_warp().barrier[machine.current->warp_barriers++ % 2]); }
+void sync_warp() { meet(Status::AtWarpBarrier, current_warp().barrier[machine.current->warp_barriers++ % 2]); }
 
-const std::byte* exchange(const void* value, std::size_t bytes) {
-  std::byte* all = own_warp().exchanged[machine.current->exchanges++ % 2].data();
-  // Byte by byte, because the sanitizers would see a call to memcpy.
-  volatile std::byte* own = all + lane() * exchange_bytes;
-  for (std::size_t i = 0; i < bytes; ++i) own[i] = static_cast<const std::byte*>(value)[i];
+const std::byte* exchange(const void* value, std::size_t bytes, void (*combine)(std::byte* all)) {
+  Warp& warp = current_warp();
+  std::byte* all = warp.exchanged[machine.current->exchanges++ % 2].data();
+  copy_unseen(all + lane() * exchange_bytes, value, bytes);
+  if (++warp.arrived % warp_size == 0 && combine != nullptr) combine(all);
   pause(Status::AtExchange);
   return all;
+}
+const std::byte* exchange(const void* value, std::size_t bytes) { return exchange(value, bytes, nullptr); }
+
+void start_copy(void* to, const std::array<std::byte, 16>& bytes) {
+  Fiber& fiber = *machine.current;
+  if (fiber.started_copies - fiber.landed_copies == fiber.copies.size()) trap("too many copies are under way");
+  Copy& copy = fiber.copies[fiber.started_copies++ % fiber.copies.size()];
+  copy.to = to;
+  copy.group = fiber.copy_groups;
+  copy_unseen(&copy.bytes, &bytes, sizeof bytes);
+}
+
+void commit_copies() { ++machine.current->copy_groups; }
+
+const Copy* next_due_copy(unsigned pending) {
+  Fiber& fiber = *machine.current;
+  const Copy& oldest = fiber.copies[fiber.landed_copies % fiber.copies.size()];
+  if (fiber.landed_copies == fiber.started_copies || oldest.group + pending >= fiber.copy_groups) return nullptr;
+  ++fiber.landed_copies;
+  return &oldest;
 }
 
 void trap(const char* reason) {

@@ -5,6 +5,8 @@
 
 namespace canon::detail::gpu {
 
+CANON_KERNEL(adamw_simple);
+
 template <class T>
 void kernel(const Launch& launch, const op::SumOfSquares<T>& op) {
   sum_terms(launch, op.x.cols, op.sum, op.add, [=] __device__(Index i) { return op.x.data[i] * op.x.data[i]; });
@@ -20,7 +22,7 @@ void kernel(const Launch& launch, const op::AdamWStep<T>& op) {
   const auto variance_share = static_cast<float>(1 - op.beta2);
   const auto clip = static_cast<float>(op.clip);
   const auto eps = static_cast<float>(op.eps);
-  launch.elements(1, op.weights.cols, [=] __device__(Index, Index i) {
+  launch.elements(adamw_simple, 1, op.weights.cols, [=] __device__(Index, Index i) {
     const double squared_norm = *op.squared_norm;
     if (!(squared_norm < INFINITY)) return;
     const float norm = sqrtf(static_cast<float>(squared_norm));

@@ -5,6 +5,13 @@
 
 namespace canon::detail::gpu {
 
+CANON_KERNEL(cache_append_simple);
+CANON_KERNEL(attention_row_simple);
+CANON_KERNEL(attention_forward_simple);
+CANON_KERNEL(attention_means_simple);
+CANON_KERNEL(attention_dq_simple);
+CANON_KERNEL(attention_dkv_simple);
+
 /// The softmax's starting maximum. It is finite, so a tile with no visible key changes nothing.
 inline constexpr float no_score = -3e38F;
 
@@ -99,7 +106,7 @@ __device__ void attend_row(const op::AttentionForward<T>& op, const Sequence& se
 /// After the attention, because in a ring the new keys replace ones that this call's first queries needed.
 template <class T>
 void append_to_cache(const Launch& launch, const op::AttentionForward<T>& op, const DeviceSequences& sequences) {
-  launch.elements(op.in.k.rows, op.in.k.cols, [=] __device__(Index row, Index c) {
+  launch.elements(cache_append_simple, op.in.k.rows, op.in.k.cols, [=] __device__(Index row, Index c) {
     const Sequence sequence = sequences.of_row(row);
     const Index t = row - sequence.first;
     if (sequence.slot == no_slot || sequence.length - t > op.capacity()) return;
@@ -118,10 +125,10 @@ void kernel(const Launch& launch, const op::AttentionForward<T>& op) {
   const Index size = plan.size;
   if (sequences.longest < 4) {
     launch.blocks(
-        op.y.rows * heads, (block_size + round_up(op.in.head_dim, 8)) * bytes_of<float>,
+        attention_row_simple, op.y.rows * heads, (block_size + round_up(op.in.head_dim, 8)) * bytes_of<float>,
         [=] __device__(Index block) { attend_row(op, sequences.of_row(block / heads), block / heads, block % heads); });
   } else {
-    launch.blocks(sequences.tiles(size) * heads, plan.bytes, [=] __device__(Index block) {
+    launch.blocks(attention_forward_simple, sequences.tiles(size) * heads, plan.bytes, [=] __device__(Index block) {
       const TokenTile tile = sequences.tile(block / heads, size);
       if (tile.first < tile.end)
         attend_tile(op, AttentionTiles<T>(Carver::shared(), size, op.in.head_dim, false), tile, block % heads);
@@ -177,14 +184,14 @@ void kernel(const Launch& launch, const op::AttentionBackward<T>& op) {
   const Index size = plan.size;
 
   const View<float> means = launch.arena().matrix<float>(op.y.rows, heads);
-  launch.warps(means.size(), [=] __device__(Index i) {
+  launch.warps(attention_means_simple, means.size(), [=] __device__(Index i) {
     const Index first = i % heads * op.in.head_dim;
     const float mean = warp_sum(
         op.in.head_dim, [&](Index c) { return get(op.dy, i / heads, first + c) * get(op.y, i / heads, first + c); });
     if (lane() == 0) means.data[i] = mean;
   });
 
-  launch.blocks(sequences.tiles(size) * heads, plan.bytes, [=] __device__(Index block) {
+  launch.blocks(attention_dq_simple, sequences.tiles(size) * heads, plan.bytes, [=] __device__(Index block) {
     const TokenTile queries = sequences.tile(block / heads, size);
     const Index head = block % heads;
     if (queries.first >= queries.end) return;
@@ -201,7 +208,7 @@ void kernel(const Launch& launch, const op::AttentionBackward<T>& op) {
     tiles.write(op.dq, tiles.sums, queries, head);
   });
 
-  launch.blocks(sequences.tiles(size) * kv_heads, plan.bytes, [=] __device__(Index block) {
+  launch.blocks(attention_dkv_simple, sequences.tiles(size) * kv_heads, plan.bytes, [=] __device__(Index block) {
     const TokenTile keys = sequences.tile(block / kv_heads, size);
     const Index kv_head = block % kv_heads;
     if (keys.first >= keys.end) return;

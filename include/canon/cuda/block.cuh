@@ -3,30 +3,21 @@
 
 #include <canon/cuda/math.cuh>
 #include <cub/block/block_reduce.cuh>
-#include <cub/warp/warp_reduce.cuh>
 
 namespace canon::detail::gpu {
 
 inline constexpr int warp_size = 32;
+inline constexpr unsigned all_lanes = 0xffffffffU;
+/// Of a kernel that states no Shape.
 inline constexpr int block_size = 128;
 inline constexpr int block_warps = block_size / warp_size;
 
 __device__ __forceinline__ int thread() { return static_cast<int>(threadIdx.x); }
-__device__ __forceinline__ int lane() { return thread() % warp_size; }
-__device__ __forceinline__ int warp() { return thread() / warp_size; }
+__device__ __forceinline__ int lane() { return static_cast<int>(threadIdx.x % warp_size); }
+__device__ __forceinline__ int warp() { return static_cast<int>(threadIdx.x / warp_size); }
 
-__device__ __forceinline__ std::byte* shared_memory() {
-#ifdef __CUDACC__
-  extern __shared__ __align__(128) std::byte memory[];
-  return memory;
-#else
-  return simt::shared_memory();
-#endif
-}
-
-/// The start of every block's shared memory.
+/// The start of the shared memory of a block that Launch::blocks queued.
 struct alignas(128) Collectives {
-  std::array<cub::WarpReduce<float>::TempStorage, block_warps> warps;
   cub::BlockReduce<float, block_size>::TempStorage floats;
   cub::BlockReduce<double, block_size>::TempStorage doubles;
   float result;
@@ -64,12 +55,17 @@ struct Larger {
   __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
 };
 
-/// Every lane calls this, and every lane gets the result.
+/// Combines a value over each `Lanes` neighbouring lanes. The whole warp calls this, and each lane gets its result.
+template <int Lanes, class Combine>
+__device__ __forceinline__ float lanes_reduce(float value, Combine combine) {
+#pragma unroll
+  for (int distance = Lanes / 2; distance > 0; distance /= 2)
+    value = combine(value, __shfl_xor_sync(all_lanes, value, distance));
+  return value;
+}
 template <class Combine>
 __device__ __forceinline__ float warp_reduce(float value, Combine combine) {
-  const float result = cub::WarpReduce<float>(Collectives::get().warps[warp()]).Reduce(value, combine);
-  __syncwarp();
-  return __shfl_sync(0xffffffffU, result, 0);
+  return lanes_reduce<warp_size>(value, combine);
 }
 
 /// The sum of term(0) to term(count - 1), by one warp.

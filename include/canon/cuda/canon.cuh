@@ -5,6 +5,12 @@
 
 namespace canon::detail::gpu {
 
+CANON_KERNEL(canon_forward_simple);
+CANON_KERNEL(canon_history_simple);
+CANON_KERNEL(canon_backward_simple);
+CANON_KERNEL(canon_history_taps_backward);
+CANON_KERNEL(canon_history_backward);
+
 template <class T>
 struct WriteOutput : OnePart {
   View<T> y;
@@ -41,7 +47,7 @@ struct WriteSiluGradient : OnePart {
 template <class T, class Epilogue>
 void convolve_plainly(const Launch& launch, const op::CanonForward<T>& op, const Epilogue& epilogue) {
   const DeviceSequences sequences = upload(launch, op.sequences, op.x.rows);
-  launch.elements(op.x.rows, op.x.cols, [=] __device__(Index row, Index c) {
+  launch.elements(canon_forward_simple, op.x.rows, op.x.cols, [=] __device__(Index row, Index c) {
     const Sequence sequence = sequences.of_row(row);
     const Index t = row - sequence.first;
     float u = get_or(0, op.bias, 0, c);
@@ -68,7 +74,7 @@ void kernel(const Launch& launch, const op::CanonForward<T>& op) {
     return convolve<widest<T>>(launch, op, Stored<T>{op.x}, output);
   convolve_plainly(launch, op, output);
   const DeviceSequences sequences = upload(launch, op.sequences, op.x.rows);
-  launch.elements(op.history ? sequences.count : 0, op.x.cols,
+  launch.elements(canon_history_simple, op.history ? sequences.count : 0, op.x.cols,
                   [=] __device__(Index i, Index c) { update_history<1>(op, Stored<T>{op.x}, sequences.at(i), c); });
 }
 
@@ -86,7 +92,7 @@ __device__ float input_gradient(const op::CanonBackward<T>& op, const View<const
 template <class T>
 void convolve_backward_plainly(const Launch& launch, const op::CanonBackward<T>& op, View<const T> e) {
   const DeviceSequences sequences = upload(launch, op.sequences, op.x.rows);
-  launch.elements(op.x.rows, op.x.cols, [=] __device__(Index row, Index c) {
+  launch.elements(canon_backward_simple, op.x.rows, op.x.cols, [=] __device__(Index row, Index c) {
     const Sequence sequence = sequences.of_row(row);
     put(op.dx, row, c,
         input_gradient(op, e, sequence, row - sequence.first, c) + (op.silu && op.residual ? get(op.dy, row, c) : 0));
@@ -105,29 +111,31 @@ template <class T>
 void history_backward(const Launch& launch, const op::CanonBackward<T>& op, View<const T> e) {
   const DeviceSequences sequences = upload(launch, op.sequences, op.x.rows);
   const Index kept = op.taps.rows - 1;
-  launch.elements(op.history && op.dtaps ? kept : 0, op.x.cols, [=] __device__(Index j, Index c) {
-    op.dtaps(j, c) += sum_of(sequences.count, [&](Index i) {
-      const Sequence sequence = sequences.at(i);
-      const View<const T> history = slot_rows(op.history, sequence.slot, kept);
-      return sum_of(history ? kept - j : 0, [&](Index t) {
-        return t < sequence.length ? get(e, sequence.first + t, c) * get(history, t + j, c) : 0;
-      });
-    });
-  });
+  launch.elements(canon_history_taps_backward, op.history && op.dtaps ? kept : 0, op.x.cols,
+                  [=] __device__(Index j, Index c) {
+                    op.dtaps(j, c) += sum_of(sequences.count, [&](Index i) {
+                      const Sequence sequence = sequences.at(i);
+                      const View<const T> history = slot_rows(op.history, sequence.slot, kept);
+                      return sum_of(history ? kept - j : 0, [&](Index t) {
+                        return t < sequence.length ? get(e, sequence.first + t, c) * get(history, t + j, c) : 0;
+                      });
+                    });
+                  });
   // The final history is the last inputs, some of which may be older history.
-  launch.elements(op.dhistory ? sequences.count : 0, op.x.cols, [=] __device__(Index i, Index c) {
-    const Sequence sequence = sequences.at(i);
-    const View<T> dhistory = slot_rows(op.dhistory, sequence.slot, kept);
-    for (Index r = 0; r < dhistory.rows; ++r) {
-      const Index row = sequence.first + sequence.length - kept + r;
-      if (row >= sequence.first) put(op.dx, row, c, get(op.dx, row, c) + get(dhistory, r, c));
-    }
-    for (Index r = dhistory.rows - 1; r >= 0; --r) {
-      put(dhistory, r, c,
-          input_gradient(op, e, sequence, r - kept, c) +
-              (r >= sequence.length ? get(dhistory, r - sequence.length, c) : 0));
-    }
-  });
+  launch.elements(canon_history_backward, op.dhistory ? sequences.count : 0, op.x.cols,
+                  [=] __device__(Index i, Index c) {
+                    const Sequence sequence = sequences.at(i);
+                    const View<T> dhistory = slot_rows(op.dhistory, sequence.slot, kept);
+                    for (Index r = 0; r < dhistory.rows; ++r) {
+                      const Index row = sequence.first + sequence.length - kept + r;
+                      if (row >= sequence.first) put(op.dx, row, c, get(op.dx, row, c) + get(dhistory, r, c));
+                    }
+                    for (Index r = dhistory.rows - 1; r >= 0; --r) {
+                      put(dhistory, r, c,
+                          input_gradient(op, e, sequence, r - kept, c) +
+                              (r >= sequence.length ? get(dhistory, r - sequence.length, c) : 0));
+                    }
+                  });
 }
 
 template <class T>

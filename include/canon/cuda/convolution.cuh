@@ -8,12 +8,12 @@
 
 namespace canon::detail::gpu {
 
+CANON_KERNEL(canon_forward);
+CANON_KERNEL(canon_backward);
+CANON_KERNEL(tap_sums);
+
 inline constexpr int max_taps = 4;
 inline constexpr int tile_rows = 8;
-
-/// The channels in a 16-byte access.
-template <class T>
-inline constexpr int widest = 16 / sizeof(T);
 
 /// A source gives V channels of token t of a sequence. This one reads them from a tensor.
 template <class T>
@@ -93,7 +93,7 @@ class Window {
 template <int V, class T, class Source, class Epilogue>
 void convolve(const Launch& launch, const op::CanonForward<T>& op, const Source& source, const Epilogue& epilogue) {
   const DeviceSequences sequences = upload(launch, op.sequences, op.x.rows);
-  launch.elements(sequences.tiles(tile_rows), op.x.cols / (V * Epilogue::parts),
+  launch.elements(canon_forward, sequences.tiles(tile_rows), op.x.cols / (V * Epilogue::parts),
                   [=] __device__(Index index, Index item) {
                     constexpr int parts = Epilogue::parts;
                     const TokenTile tile = sequences.tile(index, tile_rows);
@@ -180,7 +180,7 @@ void convolve_backward(const Launch& launch, const op::CanonBackward<T>& op, con
   const DeviceSequences sequences = upload(launch, op.sequences, op.x.rows);
   const Index shares = std::min<Index>(ceil_div(sequences.most_tiles(rows_per_tile), 2), 512);
   const View<float> partial = launch.arena().matrix<float>(shares * (max_taps + 1), op.x.cols);
-  launch.elements(shares, op.x.cols / V, [=] __device__(Index share, Index item) {
+  launch.elements(canon_backward, shares, op.x.cols / V, [=] __device__(Index share, Index item) {
     std::array<Floats<V>, max_taps> taps;
     std::array<Floats<V>, max_taps + 1> sums{};
 #pragma unroll
@@ -194,7 +194,7 @@ void convolve_backward(const Launch& launch, const op::CanonBackward<T>& op, con
       for (int i = 0; i < V; ++i) partial(share * (max_taps + 1) + lag, item * V + i) = sums[lag][i];
     }
   });
-  launch.elements(max_taps + 1, op.x.cols, [=] __device__(Index lag, Index c) {
+  launch.elements(tap_sums, max_taps + 1, op.x.cols, [=] __device__(Index lag, Index c) {
     const float total = sum_of(shares, [&](Index share) { return partial(share * (max_taps + 1) + lag, c); });
     if (lag < op.dtaps.rows) op.dtaps(op.dtaps.rows - 1 - lag, c) += total;
     if (lag == max_taps && op.dbias) op.dbias(0, c) += total;

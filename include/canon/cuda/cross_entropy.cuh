@@ -5,11 +5,13 @@
 
 namespace canon::detail::gpu {
 
+CANON_KERNEL(cross_entropy_simple);
+
 template <class T>
 void kernel(const Launch& launch, const op::CrossEntropy<T>& op) {
   const Index vocab = op.logits.cols;
   const View<float> losses = launch.arena().matrix<float>(op.logits.rows, 2);
-  launch.warps(op.logits.rows, [=] __device__(Index r) {
+  launch.warps(cross_entropy_simple, op.logits.rows, [=] __device__(Index r) {
     const Token target = op.targets[r];
     const bool scored = target >= 0 && target < vocab;
     float top = -INFINITY;

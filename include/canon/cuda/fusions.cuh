@@ -8,6 +8,8 @@
 
 namespace canon::detail::gpu {
 
+CANON_KERNEL(norm_factors);
+
 /// Two runs of channels in one thread take twice the registers, so those fusions have four channels in each.
 inline constexpr int paired_width = 4;
 
@@ -43,7 +45,7 @@ bool can_fuse_norm(const op::NormForward<T>& norm) {
 template <class T>
 Normed<T> normed_source(const Launch& launch, const op::NormForward<T>& op) {
   auto* factors = launch.arena().take<float>(op.x.rows);
-  launch.warps(op.x.rows, [=] __device__(Index r) {
+  launch.warps(norm_factors, op.x.rows, [=] __device__(Index r) {
     const float inverse = inverse_rms(op.x.row(r), op.x.cols, op.norm.eps);
     if (lane() == 0) factors[r] = inverse * static_cast<float>(op.norm.scale);
   });

@@ -5,6 +5,11 @@
 
 namespace canon::detail::gpu {
 
+CANON_KERNEL(softplus_forward);
+CANON_KERNEL(softplus_backward);
+CANON_KERNEL(scale_heads_forward);
+CANON_KERNEL(scale_heads_backward);
+
 /// The slope is with respect to the bias.
 template <class Op>
 __device__ Curve softplus_at(const Op& op, Index r, Index c) {
@@ -18,7 +23,7 @@ __device__ Curve softplus_at(const Op& op, Index r, Index c) {
 
 template <class T>
 void kernel(const Launch& launch, const op::SoftplusForward<T>& op) {
-  launch.elements(op.x.rows, op.x.cols,
+  launch.elements(softplus_forward, op.x.rows, op.x.cols,
                   [=] __device__(Index r, Index c) { put(op.y, r, c, softplus_at(op, r, c).value); });
 }
 
@@ -26,7 +31,7 @@ template <class T>
 void kernel(const Launch& launch, const op::SoftplusBackward<T>& op) {
   const auto dz = [=] __device__(Index r, Index c) { return get(op.dy, r, c) * softplus_at(op, r, c).slope; };
   add_column_sums(launch, op.x.rows, op.dbias, dz);
-  launch.elements(op.x.rows, op.x.cols,
+  launch.elements(softplus_backward, op.x.rows, op.x.cols,
                   [=] __device__(Index r, Index c) { put(op.dx, r, c, dz(r, c) * static_cast<float>(op.form.inner)); });
 }
 
@@ -41,7 +46,7 @@ __device__ Curve head_factor(const Op& op, Index head) {
 template <class T>
 void kernel(const Launch& launch, const op::ScaleHeadsForward<T>& op) {
   const Index size = op.x.cols / op.parameter.cols;
-  launch.elements(op.x.rows, op.x.cols, [=] __device__(Index r, Index c) {
+  launch.elements(scale_heads_forward, op.x.rows, op.x.cols, [=] __device__(Index r, Index c) {
     put(op.y, r, c, get(op.x, r, c) * head_factor(op, c / size).value);
   });
 }
@@ -52,7 +57,7 @@ void kernel(const Launch& launch, const op::ScaleHeadsBackward<T>& op) {
   // Each head of each row is summed in pieces first, so that one wide head still keeps many threads busy.
   const Index pieces = op.dparameter ? std::min<Index>(size, warp_size) : 0;
   const View<float> terms = launch.arena().matrix<float>(op.x.rows * pieces, op.parameter.cols);
-  launch.elements(terms.rows, terms.cols, [=] __device__(Index i, Index head) {
+  launch.elements(scale_heads_backward, terms.rows, terms.cols, [=] __device__(Index i, Index head) {
     float total = 0;
     for (Index c = head * size + i % pieces; c < (head + 1) * size; c += pieces)
       total += get(op.dy, i / pieces, c) * get(op.x, i / pieces, c);

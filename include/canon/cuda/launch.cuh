@@ -1,31 +1,84 @@
-// How a kernel is queued. Its body is a device lambda, called for each block, warp or element.
+// How a kernel is queued. It has a name and a shape, and its body is a device lambda.
 #pragma once
 
 #include <algorithm>
 #include <canon/cuda/block.cuh>
 #include <canon/cuda/device.hpp>
 
+/// Declares `name`, which Launch takes, and a __global__ function of that name, which is what a profiler shows.
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define CANON_KERNEL(name)                                                                                        \
+  namespace entry {                                                                                               \
+  template <class Work>                                                                                           \
+  __global__ void __launch_bounds__(Work::threads, Work::blocks_per_sm) name(const __grid_constant__ Work work) { \
+    work();                                                                                                       \
+  }                                                                                                               \
+  }                                                                                                               \
+  inline constexpr struct name##_name {                                                                           \
+    static constexpr const char* text = #name;                                                                    \
+    template <class Work>                                                                                         \
+    static void (*function())(Work) {                                                                             \
+      return entry::name<Work>;                                                                                   \
+    }                                                                                                             \
+  } name
+// NOLINTEND(bugprone-macro-parentheses)
+
 namespace canon::detail::gpu {
 
-template <class Body>
-__global__ void __launch_bounds__(block_size, 1) each_block(Index count, const __grid_constant__ Body body) {
-  for (Index i = blockIdx.x; i < count; i += gridDim.x) {
-    body(i);
-    __syncthreads();
+/// The threads of a block, and how many blocks must fit on one multiprocessor. They share its 65,536 registers.
+template <int Threads, int BlocksPerSm>
+struct Shape {
+  static constexpr int threads = Threads;
+  static constexpr int blocks_per_sm = BlocksPerSm;
+};
+
+/// What a kernel is given: its body, and the loop around that.
+template <class Name, class BlockShape = Shape<block_size, 1>>
+struct Work : BlockShape {
+  static constexpr const char* name = Name::text;
+};
+
+template <class Name, class BlockShape, class Body>
+struct EachTile : Work<Name, BlockShape> {
+  int first;
+  Body body;
+
+  __device__ __forceinline__ void operator()() const { body(first + static_cast<int>(blockIdx.x)); }
+};
+
+template <class Name, class Body>
+struct EachBlock : Work<Name> {
+  Index count;
+  Body body;
+
+  __device__ __forceinline__ void operator()() const {
+    for (Index i = blockIdx.x; i < count; i += gridDim.x) {
+      body(i);
+      __syncthreads();
+    }
   }
-}
+};
 
-template <class Body>
-__global__ void __launch_bounds__(block_size, 1) each_warp(Index count, const __grid_constant__ Body body) {
-  for (Index i = Index{blockIdx.x} * block_warps + warp(); i < count; i += Index{gridDim.x} * block_warps) body(i);
-}
+template <class Name, class Body>
+struct EachWarp : Work<Name> {
+  Index count;
+  Body body;
 
-template <class Body>
-__global__ void __launch_bounds__(block_size, 1)
-    each_element(Index count, Index cols, const __grid_constant__ Body body) {
-  for (Index i = Index{blockIdx.x} * block_size + thread(); i < count; i += Index{gridDim.x} * block_size)
-    body(i / cols, i % cols);
-}
+  __device__ __forceinline__ void operator()() const {
+    for (Index i = Index{blockIdx.x} * block_warps + warp(); i < count; i += Index{gridDim.x} * block_warps) body(i);
+  }
+};
+
+template <class Name, class Body>
+struct EachElement : Work<Name> {
+  Index count, cols;
+  Body body;
+
+  __device__ __forceinline__ void operator()() const {
+    for (Index i = Index{blockIdx.x} * block_size + thread(); i < count; i += Index{gridDim.x} * block_size)
+      body(i / cols, i % cols);
+  }
+};
 
 /// With a measuring arena, kernels take their scratch but nothing is queued. Scratch must not shrink as a call grows.
 class Launch {
@@ -41,22 +94,31 @@ class Launch {
 
   bool fits_in_shared(Index bytes) const { return bytes + bytes_of<Collectives> <= cuda_.shared_limit(); }
 
+  /// Calls body(i) in every thread of block i, which has `shared_bytes` for a TileCursor. Where the device allows fewer
+  /// blocks in a launch, it takes several, since a loop in the kernel would cost registers.
+  template <class BlockShape, class Name, class Body>
+  void tiles(Name /*name*/, Index count, Index shared_bytes, const Body& body) const {
+    require(count < Index{1} << 31, Name::text, " cannot take ", count, " tiles");
+    for (Index first = 0; first < count && !is_measuring(); first += cuda_.max_blocks())
+      queue<Name>(count - first, shared_bytes, EachTile<Name, BlockShape, Body>{{}, static_cast<int>(first), body});
+  }
+
   /// Calls body(i) in every thread of a block, which has `shared_bytes` for Carver::shared(). With `most_blocks`,
   /// blockIdx.x stays below that.
-  template <class Body>
-  void blocks(Index count, Index shared_bytes, const Body& body, Index most_blocks = 0) const {
-    queue(each_block<Body>, std::min(count, or_default(most_blocks, count)), bytes_of<Collectives> + shared_bytes,
-          count, body);
+  template <class Name, class Body>
+  void blocks(Name /*name*/, Index count, Index shared_bytes, const Body& body, Index most_blocks = 0) const {
+    queue<Name>(std::min(count, or_default(most_blocks, count)), bytes_of<Collectives> + shared_bytes,
+                EachBlock<Name, Body>{{}, count, body});
   }
   /// Calls body(i) in every lane of a warp.
-  template <class Body>
-  void warps(Index count, const Body& body) const {
-    queue(each_warp<Body>, ceil_div(count, block_warps), bytes_of<Collectives>, count, body);
+  template <class Name, class Body>
+  void warps(Name /*name*/, Index count, const Body& body) const {
+    queue<Name>(ceil_div(count, block_warps), 0, EachWarp<Name, Body>{{}, count, body});
   }
   /// Calls body(r, c) in one thread each. Neighbouring threads have neighbouring columns.
-  template <class Body>
-  void elements(Index rows, Index cols, const Body& body) const {
-    queue(each_element<Body>, ceil_div(rows * cols, block_size), 0, rows * cols, cols, body);
+  template <class Name, class Body>
+  void elements(Name /*name*/, Index rows, Index cols, const Body& body) const {
+    queue<Name>(ceil_div(rows * cols, block_size), 0, EachElement<Name, Body>{{}, rows * cols, cols, body});
   }
 
   template <class T>
@@ -67,21 +129,22 @@ class Launch {
   }
 
  private:
-  template <class... Parameters, class... Given>
-  void queue(void (*kernel)(Parameters...), Index blocks, Index shared_bytes, const Given&... arguments) const {
+  template <class Name, class Given>
+  void queue(Index blocks, Index shared_bytes, const Given& work) const {
     if (blocks == 0 || is_measuring()) return;
-    if (shared_bytes >
-        Index{48} << 10) {  // Always to the card's limit, so that threads cannot lower it for each other.
+    void (*const kernel)(Given) = Name::template function<Given>();
+    // Always to the card's limit, so that threads cannot lower it for each other.
+    if (shared_bytes > Index{48} << 10) {
       check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                  static_cast<int>(cuda_.shared_limit())),
             "give a kernel its shared memory");
     }
     cudaLaunchConfig_t config{};
     config.gridDim = static_cast<unsigned>(std::min(blocks, cuda_.max_blocks()));
-    config.blockDim = block_size;
+    config.blockDim = Given::threads;
     config.dynamicSmemBytes = shared_bytes;
     config.stream = cuda_.stream();
-    check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
+    check(cudaLaunchKernelEx(&config, kernel, work), "launch a kernel");
   }
 
   const Cuda& cuda_;

@@ -5,7 +5,9 @@
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <array>
+#include <canon/cuda/instructions.cuh>
 #include <canon/ops/activation.hpp>
 #include <cmath>
 #include <cstring>
@@ -63,51 +65,126 @@ View<const T> weights_as(const AnyView& view) {
 template <int V>
 using Floats = std::array<float, V>;
 
-/// The type that moves this many bytes in one access.
-template <std::size_t Bytes>
-using Access = std::conditional_t<Bytes == 16, uint4, uint2>;
+/// The elements in a 16-byte access.
+template <class T>
+inline constexpr int widest = 16 / sizeof(T);
 
-/// A function, because clang's UBSan checks the alignment of a returned reference but not that of a struct's copy.
-template <class Wide, class T>
-__device__ __forceinline__ Wide& accessed_as(T* address) {
-  return *reinterpret_cast<Wide*>(address);
+/// Two 16-bit values share a word, the first in its low half.
+template <class T>
+__device__ __forceinline__ Floats<2> widen_pair(std::uint32_t word) {
+  if constexpr (std::same_as<T, Bf16>) {
+    return {__uint_as_float(word << 16), __uint_as_float(word & 0xffff0000U)};
+  } else {
+    return {__half2float(__ushort_as_half(word & 0xffffU)), __half2float(__ushort_as_half(word >> 16))};
+  }
+}
+template <class T>
+__device__ __forceinline__ std::uint32_t narrow_pair(float first, float second) {
+  const auto pair = [&] {
+    if constexpr (std::same_as<T, Bf16>) {
+      return __floats2bfloat162_rn(first, second);
+    } else {
+      return __floats2half2_rn(first, second);
+    }
+  }();
+  std::uint32_t word = 0;
+  memcpy(&word, &pair, sizeof word);
+  return word;
 }
 
-/// `from` must be aligned to all V elements.
+/// V neighbouring elements as they are stored, which for 16-bit types takes half the registers of Floats.
+template <class T, int V = widest<T>>
+struct Packed {
+  static constexpr int count = V * sizeof(T) / 4;
+  static_assert(count == 1 || count == 2 || count == 4);
+  /// The type that moves them in one access.
+  using Access = std::conditional_t<count == 4, uint4, std::conditional_t<count == 2, uint2, std::uint32_t>>;
+
+  std::array<std::uint32_t, count> words{};
+
+  __device__ __forceinline__ float operator[](int i) const {
+    if constexpr (std::same_as<T, float>) {
+      return __uint_as_float(words[i]);
+    } else {
+      return widen_pair<T>(words[i / 2])[i % 2];
+    }
+  }
+  __device__ __forceinline__ Floats<V> floats() const {
+    Floats<V> values;
+#pragma unroll
+    for (int i = 0; i < V; ++i) values[i] = (*this)[i];
+    return values;
+  }
+  __device__ __forceinline__ static Packed of(const Floats<V>& values) {
+    Packed packed;
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      if constexpr (std::same_as<T, float>) {
+        packed.words[i] = __float_as_uint(values[i]);
+      } else {
+        packed.words[i] = narrow_pair<T>(values[2 * i], values[2 * i + 1]);
+      }
+    }
+    return packed;
+  }
+};
+
+/// One access, of 16 bytes unless V is given. The address must be aligned to it.
+template <int V = 0, class T>
+__device__ __forceinline__ Packed<T, V == 0 ? widest<T> : V> load_packed(const T* from) {
+  Packed<T, V == 0 ? widest<T> : V> packed;
+  const auto bits = load_bits<typename decltype(packed)::Access>(from);
+  memcpy(&packed.words, &bits, sizeof bits);
+  return packed;
+}
+template <class T, int V>
+__device__ __forceinline__ void store_packed(T* to, const Packed<T, V>& packed) {
+  typename Packed<T, V>::Access bits;
+  memcpy(&bits, &packed.words, sizeof bits);
+  store_bits(to, bits);
+}
+
+/// V elements as floats. The address must be aligned to all of them, or to 16 bytes if that is less.
 template <int V, class T>
 __device__ __forceinline__ Floats<V> load(const T* from) {
-  std::array<T, V> stored;
   if constexpr (V == 1) {
-    stored[0] = *from;
+    return {widen(*from)};
+  } else if constexpr (V <= widest<T>) {
+    return load_packed<V>(from).floats();
   } else {
-    const auto bits = accessed_as<const Access<sizeof stored>>(from);
-    memcpy(&stored, &bits, sizeof bits);
-  }
-  Floats<V> values;
+    Floats<V> values;
 #pragma unroll
-  for (int i = 0; i < V; ++i) values[i] = widen(stored[i]);
-  return values;
+    for (int first = 0; first < V; first += widest<T>) {
+      const Packed<T> part = load_packed(from + first);
+#pragma unroll
+      for (int i = 0; i < widest<T>; ++i) values[first + i] = part[i];
+    }
+    return values;
+  }
 }
 
 template <int V, class T>
 __device__ __forceinline__ void store(T* to, const Floats<V>& values) {
-  std::array<T, V> stored;
-#pragma unroll
-  for (int i = 0; i < V; ++i) stored[i] = narrow<T>(values[i]);
   if constexpr (V == 1) {
-    *to = stored[0];
+    *to = narrow<T>(values[0]);
+  } else if constexpr (V <= widest<T>) {
+    store_packed(to, Packed<T, V>::of(values));
   } else {
-    Access<sizeof stored> bits;
-    memcpy(&bits, &stored, sizeof bits);
-    accessed_as<decltype(bits)>(to) = bits;
+#pragma unroll
+    for (int first = 0; first < V; first += widest<T>) {
+      Floats<widest<T>> part;
+#pragma unroll
+      for (int i = 0; i < widest<T>; ++i) part[i] = values[first + i];
+      store_packed(to + first, Packed<T>::of(part));
+    }
   }
 }
 
 /// True if every row of every view allows accesses of V elements. Absent views do.
 template <int V, class... T>
 bool allow_vectors(const View<T>&... views) {
-  return ((reinterpret_cast<std::uintptr_t>(views.data) % (V * sizeof(T)) == 0 && views.cols % V == 0 &&
-           views.stride % V == 0) &&
+  return ((reinterpret_cast<std::uintptr_t>(views.data) % std::min<std::size_t>(V * sizeof(T), 16) == 0 &&
+           views.cols % V == 0 && views.stride % V == 0) &&
           ...);
 }
 

@@ -5,6 +5,9 @@
 
 namespace canon::detail::gpu {
 
+CANON_KERNEL(norm_forward_simple);
+CANON_KERNEL(norm_backward_simple);
+
 /// Group `i` of a matrix, counting along its rows.
 template <class T>
 __device__ T* group_of(const View<T>& view, Index groups, Index i) {
@@ -27,7 +30,7 @@ template <class T>
 void kernel(const Launch& launch, const op::NormForward<T>& op) {
   const Index groups = op.norm.groups;
   const Index size = op.x.cols / groups;
-  launch.warps(op.x.rows * groups, [=] __device__(Index i) {
+  launch.warps(norm_forward_simple, op.x.rows * groups, [=] __device__(Index i) {
     const T* x = group_of(op.x, groups, i);
     T* y = group_of(op.y, groups, i);
     const float factor = inverse_rms(x, size, op.norm.eps) * static_cast<float>(op.norm.scale);
@@ -40,7 +43,7 @@ void kernel(const Launch& launch, const op::NormBackward<T>& op) {
   const Index groups = op.norm.groups;
   const Index size = op.x.cols / groups;
   auto* factors = launch.arena().take<float>(op.x.rows * groups);
-  launch.warps(op.x.rows * groups, [=] __device__(Index i) {
+  launch.warps(norm_backward_simple, op.x.rows * groups, [=] __device__(Index i) {
     const T* x = group_of(op.x, groups, i);
     const T* dy = group_of(op.dy, groups, i);
     T* dx = group_of(op.dx, groups, i);

@@ -5,6 +5,9 @@
 
 namespace canon::detail::gpu {
 
+CANON_KERNEL(rotate_simple);
+CANON_KERNEL(advance_positions);
+
 /// Each pair's frequency, as a kernel argument.
 class Angles {
  public:
@@ -36,7 +39,7 @@ void kernel(const Launch& launch, const op::Rotate<T>& op) {
   const Angles angles(op.rotation, op.inverse);
   const Index pairs = op.rotation.channels / 2;
   const bool halves = op.rotation.pairs == RopePairs::Halves;
-  launch.elements(op.x.rows, op.rotation.heads * pairs, [=] __device__(Index r, Index i) {
+  launch.elements(rotate_simple, op.x.rows, op.rotation.heads * pairs, [=] __device__(Index r, Index i) {
     const Sequence sequence = sequences.of_row(r);
     const Index first = i / pairs * op.rotation.head_dim + i % pairs * (halves ? 1 : 2);
     const Index second = first + (halves ? pairs : 1);
@@ -50,7 +53,7 @@ void kernel(const Launch& launch, const op::Rotate<T>& op) {
 
 inline void kernel(const Launch& launch, const op::Advance& op) {
   const DeviceSequences sequences = upload(launch, op.sequences, op.rows);
-  launch.elements(1, sequences.count, [=] __device__(Index, Index i) {
+  launch.elements(advance_positions, 1, sequences.count, [=] __device__(Index, Index i) {
     const Sequence sequence = sequences.at(i);
     if (sequence.slot != no_slot) op.positions(sequence.slot, 0) += sequence.length;
   });

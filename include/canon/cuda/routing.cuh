@@ -5,6 +5,14 @@
 
 namespace canon::detail::gpu {
 
+CANON_KERNEL(expert_demand);
+CANON_KERNEL(expert_groups);
+CANON_KERNEL(expert_places);
+CANON_KERNEL(route_forward);
+CANON_KERNEL(route_backward);
+CANON_KERNEL(dispatch_simple);
+CANON_KERNEL(combine_simple);
+
 /// The softmax of one token's logits, recomputed as it is read, since a thread has no room for it.
 template <class T>
 struct RouterSoftmax {
@@ -30,15 +38,15 @@ inline void assign_places(const Launch& launch, const op::Routes& routes, Index 
   const Index top_k = routes.experts.cols;
   const Sorted choices = sort_by(launch, routes.experts.size(), experts,
                                  [=] __device__(Index i) { return routes.experts(i / top_k, i % top_k); });
-  launch.elements(1, experts,
+  launch.elements(expert_demand, 1, experts,
                   [=] __device__(Index, Index e) { routes.demand(0, e) = choices.rank(e + 1) - choices.rank(e); });
-  launch.elements(1, experts + 1, [=] __device__(Index, Index e) {
+  launch.elements(expert_groups, 1, experts + 1, [=] __device__(Index, Index e) {
     Index first = 0;
     for (Index i = 0; i < e; ++i)
       first += capacity > 0 && routes.demand(0, i) > capacity ? capacity : routes.demand(0, i);
     routes.groups(0, e) = first;
   });
-  launch.elements(1, choices.count, [=] __device__(Index, Index i) {
+  launch.elements(expert_places, 1, choices.count, [=] __device__(Index, Index i) {
     const Index e = choices.keys[i];
     const Index place = routes.groups(0, e) + i - choices.rank(e);
     routes.places(choices.items[i] / top_k, choices.items[i] % top_k) = place < routes.groups(0, e + 1) ? place : -1;
@@ -48,7 +56,7 @@ inline void assign_places(const Launch& launch, const op::Routes& routes, Index 
 template <class T>
 void kernel(const Launch& launch, const op::RouteForward<T>& op) {
   const Index tokens = op.logits.rows;
-  launch.elements(1, tokens, [=] __device__(Index, Index t) {
+  launch.elements(route_forward, 1, tokens, [=] __device__(Index, Index t) {
     Index* chosen = op.routes.experts.row(t);
     op::choose_experts(chosen, op.weights.cols, op.logits.cols, [&](Index e) { return get(op.logits, t, e); });
     const RouterSoftmax<T> probability(op.logits, t);
@@ -68,7 +76,7 @@ void kernel(const Launch& launch, const op::RouteForward<T>& op) {
 template <class T>
 void kernel(const Launch& launch, const op::RouteBackward<T>& op) {
   const Index top_k = op.dweights.cols;
-  launch.elements(1, op.logits.rows, [=] __device__(Index, Index t) {
+  launch.elements(route_backward, 1, op.logits.rows, [=] __device__(Index, Index t) {
     const Index* chosen = op.routes.experts.row(t);
     const RouterSoftmax<T> probability(op.logits, t);
     const float divisor = probability.divisor(op.router, chosen, top_k);
@@ -89,7 +97,7 @@ void kernel(const Launch& launch, const op::RouteBackward<T>& op) {
 template <class T>
 void kernel(const Launch& launch, const op::Dispatch<T>& op) {
   const Index top_k = op.routes.places.cols;
-  launch.warps(op.dispatched.rows, [=] __device__(Index i) {
+  launch.warps(dispatch_simple, op.dispatched.rows, [=] __device__(Index i) {
     const Index t = i / top_k;
     const Index place = op.routes.places(t, i % top_k);
     const bool unreached = i >= op.routes.groups(0, op.routes.demand.cols);
@@ -106,7 +114,7 @@ void kernel(const Launch& launch, const op::Dispatch<T>& op) {
 
 template <class T>
 void kernel(const Launch& launch, const op::Combine<T>& op) {
-  launch.elements(op.y.rows, op.y.cols, [=] __device__(Index t, Index c) {
+  launch.elements(combine_simple, op.y.rows, op.y.cols, [=] __device__(Index t, Index c) {
     put(op.y, t, c, sum_of(op.routes.places.cols, [&](Index j) {
           const Index place = op.routes.places(t, j);
           return place >= 0 ? get_or(1, op.weights, t, j) * get(op.dispatched, place, c) : 0;

@@ -6,6 +6,11 @@
 
 namespace canon::detail::gpu {
 
+CANON_KERNEL(scan_forward_simple);
+CANON_KERNEL(scan_steps_simple);
+CANON_KERNEL(scan_fold_heads_simple);
+CANON_KERNEL(scan_backward_simple);
+
 /// At most this many blocks run at once, which bounds the scratch that each has to itself.
 inline constexpr Index scan_blocks = 1024;
 
@@ -82,32 +87,33 @@ void scan_in_chunks(const Launch& launch, const op::ScanForward<T>& op, const De
     }
     chunk.copy_state(kept, chunk.state);
   };
-  launch.blocks(blocks, memory.shared_bytes(), body, scan_blocks);
+  launch.blocks(scan_forward_simple, blocks, memory.shared_bytes(), body, scan_blocks);
 }
 
 /// Decoding: a thread takes one column of one head's state, where it lies.
 template <class T>
 void scan_by_steps(const Launch& launch, const op::ScanForward<T>& op, const DeviceSequences& sequences) {
-  launch.elements(sequences.count * op.form.heads, op.form.value_dim, [=] __device__(Index task, Index j) {
-    const op::ScanForm& form = op.form;
-    const Sequence sequence = sequences.at(task / form.heads);
-    const Index head = task % form.heads;
-    const auto in = scan_head(op.in, form, head, sequence.first, sequence.length);
-    const View<float> state =
-        slot_rows(op.state, sequence.slot, form.state_rows()).row_range(head * form.key_dim, form.key_dim);
-    for (Index t = 0; t < sequence.length; ++t) {
-      const float shared_decay = expf(get(in.g, t, 0));
-      const float read =
-          sum_of(form.delta_rule ? state.rows : 0, [&](Index i) { return state(i, j) * get(in.k, t, i); });
-      const float u = get_or(1, in.beta, t, 0) * (get(in.v, t, j) - shared_decay * read);
-      const float y = sum_of(state.rows, [&](Index i) {
-        state(i, j) =
-            state(i, j) * (form.decay_per_channel ? expf(get(in.g, t, i)) : shared_decay) + get(in.k, t, i) * u;
-        return state(i, j) * get(in.q, t, i);
+  launch.elements(
+      scan_steps_simple, sequences.count * op.form.heads, op.form.value_dim, [=] __device__(Index task, Index j) {
+        const op::ScanForm& form = op.form;
+        const Sequence sequence = sequences.at(task / form.heads);
+        const Index head = task % form.heads;
+        const auto in = scan_head(op.in, form, head, sequence.first, sequence.length);
+        const View<float> state =
+            slot_rows(op.state, sequence.slot, form.state_rows()).row_range(head * form.key_dim, form.key_dim);
+        for (Index t = 0; t < sequence.length; ++t) {
+          const float shared_decay = expf(get(in.g, t, 0));
+          const float read =
+              sum_of(form.delta_rule ? state.rows : 0, [&](Index i) { return state(i, j) * get(in.k, t, i); });
+          const float u = get_or(1, in.beta, t, 0) * (get(in.v, t, j) - shared_decay * read);
+          const float y = sum_of(state.rows, [&](Index i) {
+            state(i, j) =
+                state(i, j) * (form.decay_per_channel ? expf(get(in.g, t, i)) : shared_decay) + get(in.k, t, i) * u;
+            return state(i, j) * get(in.q, t, i);
+          });
+          put(op.y, sequence.first + t, head * form.value_dim + j, y * static_cast<float>(form.scale));
+        }
       });
-      put(op.y, sequence.first + t, head * form.value_dim + j, y * static_cast<float>(form.scale));
-    }
-  });
 }
 
 template <class T>
@@ -127,7 +133,7 @@ void fold_heads(const Launch& launch, View<T> gradient, Index size, View<float> 
   if (!gradient) return;
   const Index sharing = heads / (gradient.cols / size);
   const Index channels = sums.cols / heads;
-  launch.elements(gradient.rows, gradient.cols, [=] __device__(Index r, Index c) {
+  launch.elements(scan_fold_heads_simple, gradient.rows, gradient.cols, [=] __device__(Index r, Index c) {
     const float* first = &sums(r, c / size * sharing * channels + c % size);
     put(gradient, r, c, sum_of(sharing * channels / size, [&](Index i) { return first[i * size]; }));
   });
@@ -183,7 +189,7 @@ void kernel(const Launch& launch, const op::ScanBackward<T>& op) {
                           states.row_range(blockIdx.x * state_rows, state_rows), sums);
     }
   };
-  launch.blocks(blocks, memory.shared_bytes(), body, scan_blocks);
+  launch.blocks(scan_backward_simple, blocks, memory.shared_bytes(), body, scan_blocks);
   fold_heads(launch, op.gradients.q, form.key_dim, sums.q, form.heads);
   fold_heads(launch, op.gradients.k, form.key_dim, sums.k, form.heads);
   fold_heads(launch, op.gradients.v, form.value_dim, sums.v, form.heads);

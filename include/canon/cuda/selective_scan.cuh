@@ -6,6 +6,11 @@
 
 namespace canon::detail::gpu {
 
+CANON_KERNEL(selective_scan_forward);
+CANON_KERNEL(selective_scan_backward);
+CANON_KERNEL(selective_scan_channel_sums);
+CANON_KERNEL(selective_scan_decay_sums);
+
 /// Entry i of channel c's state after the token in `row`, given the entry before it.
 template <class Op>
 __device__ float selective_step(const Op& op, Index row, Index i, Index c, float before) {
@@ -19,7 +24,7 @@ void kernel(const Launch& launch, const op::SelectiveScanForward<T>& op) {
   const DeviceSequences sequences = upload(launch, op.sequences, op.y.rows);
   const Index size = op.a_log.rows;
   const View<float> fresh = launch.arena().matrix<float>(sequences.count * size, op.y.cols);
-  launch.elements(sequences.count, op.y.cols, [=] __device__(Index index, Index c) {
+  launch.elements(selective_scan_forward, sequences.count, op.y.cols, [=] __device__(Index index, Index c) {
     const Sequence sequence = sequences.at(index);
     const View<float> kept = slot_rows(op.state, sequence.slot, size);
     const View<float> state = kept ? kept : fresh.row_range(index * size, size);
@@ -96,10 +101,10 @@ void kernel(const Launch& launch, const op::SelectiveScanBackward<T>& op) {
       launch.arena().matrix<float>(terms, channels), launch.arena().matrix<float>(terms, channels), span};
   for (Index first = round_up(sequences.longest, op::checkpoint_interval); first > 0;) {
     first -= op::checkpoint_interval;
-    launch.elements(sequences.count, channels, [=] __device__(Index index, Index c) {
+    launch.elements(selective_scan_backward, sequences.count, channels, [=] __device__(Index index, Index c) {
       selective_span_backward(op, scratch, index, sequences.at(index), first, c);
     });
-    launch.warps(terms, [=] __device__(Index place) {
+    launch.warps(selective_scan_channel_sums, terms, [=] __device__(Index place) {
       const Sequence sequence = sequences.at(place / size / span);
       const Index t = first + place / size % span;
       if (t >= sequence.length) return;
@@ -110,7 +115,7 @@ void kernel(const Launch& launch, const op::SelectiveScanBackward<T>& op) {
       put(op.gradients.c, sequence.first + t, place % size, dc);
     });
   }
-  launch.elements(op.da_log.rows, channels, [=] __device__(Index i, Index c) {
+  launch.elements(selective_scan_decay_sums, op.da_log.rows, channels, [=] __device__(Index i, Index c) {
     op.da_log(i, c) += sum_of(sequences.count, [&](Index index) { return scratch.da_log(index * size + i, c); });
   });
 }

@@ -6,6 +6,8 @@
 
 namespace canon::detail::gpu {
 
+CANON_KERNEL(sequence_table);
+
 /// Tokens `first` up to `end` of a sequence. It is empty for the spare tiles between sequences.
 struct TokenTile {
   Sequence sequence;
@@ -73,7 +75,7 @@ inline DeviceSequences upload(const Launch& launch, const Sequences& sequences, 
   for (Index first = 0; first < result.count; first += std::ssize(part)) {
     const Index count = std::min(std::ssize(part), result.count - first);
     for (Index i = 0; i < count; ++i) part[i] = sequences.at(first + i, rows);
-    launch.elements(1, count, [=] __device__(Index, Index i) { table[first + i] = part[i]; });
+    launch.elements(sequence_table, 1, count, [=] __device__(Index, Index i) { table[first + i] = part[i]; });
   }
   result.table = table;
   return result;

@@ -6,11 +6,19 @@
 
 namespace canon::detail::gpu {
 
+CANON_KERNEL(mix_streams_forward);
+CANON_KERNEL(mix_streams_backward);
+CANON_KERNEL(mix_weights_backward);
+CANON_KERNEL(stream_maps_forward);
+CANON_KERNEL(sinkhorn_forward);
+CANON_KERNEL(stream_maps_backward);
+CANON_KERNEL(stream_norm_backward);
+
 template <class T>
 void kernel(const Launch& launch, const op::MixStreamsForward<T>& op) {
   const op::StreamMix<T> in = op.in;
   const View<T> y = op.y;
-  launch.elements(y.rows, y.cols, [=] __device__(Index r, Index column) {
+  launch.elements(mix_streams_forward, y.rows, y.cols, [=] __device__(Index r, Index column) {
     const Index i = column / in.width;
     const Index c = column % in.width;
     const float mixed =
@@ -25,7 +33,7 @@ void kernel(const Launch& launch, const op::MixStreamsBackward<T>& op) {
   const Index inputs = op.in.inputs();
   const Index outputs = op.dy.cols / width;
   const Index sources = inputs + (op.in.extra ? 1 : 0);  // The extra input is the last.
-  launch.elements(op.dy.rows, sources * width, [=] __device__(Index r, Index column) {
+  launch.elements(mix_streams_backward, op.dy.rows, sources * width, [=] __device__(Index r, Index column) {
     const Index j = column / width;
     const Index c = column % width;
     const float total = sum_of(outputs, [&](Index i) {
@@ -35,7 +43,7 @@ void kernel(const Launch& launch, const op::MixStreamsBackward<T>& op) {
     put(op.dx, r, column, op.add_to_dx ? get(op.dx, r, column) + total : total);
   });
   if (!op.dweights && !op.in.extra) return;
-  launch.warps(op.dy.rows * outputs, [=] __device__(Index item) {
+  launch.warps(mix_weights_backward, op.dy.rows * outputs, [=] __device__(Index item) {
     const Index r = item / outputs;
     const Index i = item % outputs;
     for (Index j = op.dweights ? 0 : inputs; j < sources; ++j) {
@@ -57,7 +65,7 @@ MapTrace compute_maps(const Launch& launch, const op::StreamMapInputs<T>& in, Vi
   const Index n = in.form.streams;
   auto* inverses = launch.arena().take<float>(maps.rows);
   const View<float> sums = launch.arena().matrix<float>(maps.rows, sinkhorn::passes * n);
-  launch.warps(maps.rows, [=] __device__(Index r) {
+  launch.warps(stream_maps_forward, maps.rows, [=] __device__(Index r) {
     const float inverse = inverse_rms(in.x.row(r), in.x.cols, in.form.eps);
     if (lane() == 0) inverses[r] = inverse;
     for (Index i = lane(); i < maps.cols; i += warp_size) {
@@ -66,7 +74,7 @@ MapTrace compute_maps(const Launch& launch, const op::StreamMapInputs<T>& in, Vi
       maps(r, i) = in.form.constrained && map < 2 ? sigmoid(logit) * static_cast<float>(map + 1) : logit;
     }
   });
-  launch.elements(1, in.form.constrained ? maps.rows : 0, [=] __device__(Index, Index r) {
+  launch.elements(sinkhorn_forward, 1, in.form.constrained ? maps.rows : 0, [=] __device__(Index, Index r) {
     float* matrix = &maps(r, 2 * n);
     float top = matrix[0];
     for (Index i = 1; i < n * n; ++i) top = fmaxf(top, matrix[i]);
@@ -90,7 +98,7 @@ void kernel(const Launch& launch, const op::StreamMapsBackward<T>& op) {
   const View<float> dscales = launch.arena().matrix<float>(rows, 3);
   auto* shrink = launch.arena().take<float>(rows);
   const MapTrace trace = compute_maps(launch, op.in, maps);
-  launch.elements(1, rows, [=] __device__(Index, Index r) {
+  launch.elements(stream_maps_backward, 1, rows, [=] __device__(Index, Index r) {
     const bool constrained = op.in.form.constrained;
     for (Index i = 0; i < maps.cols; ++i) {
       const float slope = constrained && i < 2 * n ? maps(r, i) * (1 - maps(r, i) * (i < n ? 1.0F : 0.5F)) : 1;
@@ -107,7 +115,7 @@ void kernel(const Launch& launch, const op::StreamMapsBackward<T>& op) {
     const float along = sum_of(3, [&](Index map) { return dscales(r, map) * get(op.in.scales, 0, map); });
     shrink[r] = along * inverse * inverse / static_cast<float>(op.dx.cols);
   });
-  launch.elements(rows, op.dx.cols, [=] __device__(Index r, Index c) {
+  launch.elements(stream_norm_backward, rows, op.dx.cols, [=] __device__(Index r, Index c) {
     put(op.dx, r, c, get(op.dx, r, c) - shrink[r] * get(op.in.x, r, c));
   });
   add_column_sums(launch, dlogits, op.dbias);

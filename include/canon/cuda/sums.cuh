@@ -7,18 +7,23 @@
 
 namespace canon::detail::gpu {
 
+CANON_KERNEL(column_sums);
+CANON_KERNEL(column_totals);
+CANON_KERNEL(scalar_sums);
+CANON_KERNEL(sort_keys);
+
 /// sums[c] += Σ_r term(r, c), unless `sums` is absent.
 template <class Term>
 void add_column_sums(const Launch& launch, Index rows, View<float> sums, Term term) {
   if (!sums) return;
   const Index parts = std::min<Index>(ceil_div(rows, 32), 512);
   const View<float> partial = launch.arena().matrix<float>(parts, sums.cols);
-  launch.elements(parts, sums.cols, [=] __device__(Index part, Index c) {
+  launch.elements(column_sums, parts, sums.cols, [=] __device__(Index part, Index c) {
     float total = 0;
     for (Index r = part; r < rows; r += parts) total += term(r, c);
     partial(part, c) = total;
   });
-  launch.elements(1, sums.cols, [=] __device__(Index, Index c) {
+  launch.elements(column_totals, 1, sums.cols, [=] __device__(Index, Index c) {
     sums(0, c) += sum_of(parts, [&](Index part) { return partial(part, c); });
   });
 }
@@ -35,7 +40,7 @@ inline void add_column_sums(const Launch& launch, View<const float> terms, View<
 /// Each block sums every `blocks`-th run of terms, in double.
 template <class Term>
 void sum_by_blocks(const Launch& launch, Index count, Index blocks, double* sums, bool add, Term term) {
-  launch.blocks(blocks, 0, [=] __device__(Index block) {
+  launch.blocks(scalar_sums, blocks, 0, [=] __device__(Index block) {
     double total = 0;
     for (Index i = block * block_size + thread(); i < count; i += blocks * block_size) total += term(i);
     total = cub::BlockReduce<double, block_size>(Collectives::get().doubles).Sum(total);
@@ -79,7 +84,7 @@ template <class Key>
 Sorted sort_by(const Launch& launch, Index count, Index largest, Key key) {
   require(count < Index{1} << 31, "cannot sort ", count, " items");
   const View<unsigned> lists = launch.arena().matrix<unsigned>(4, round_up(count, 64));
-  launch.elements(1, count, [=] __device__(Index, Index i) {
+  launch.elements(sort_keys, 1, count, [=] __device__(Index, Index i) {
     lists(0, i) = static_cast<unsigned>(key(i));
     lists(1, i) = static_cast<unsigned>(i);
   });

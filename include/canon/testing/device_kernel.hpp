@@ -1,4 +1,4 @@
-// Runs a case of cases.hpp on another back end, in any type, and checks it against the CPU in float.
+// Runs a case of cases.hpp on another back end, in any type, and checks it against the CPU in double.
 #pragma once
 
 #include <canon/core/hide_macros.inc>
@@ -25,7 +25,7 @@ class DeviceMatrix {
     std::vector<T> values(all_.cols, T(guard));
     for (Index r = 0; r < host.rows; ++r) {
       std::transform(host.row(r), host.row(r) + host.cols, &values[start + r * view_.stride],
-                     [](auto value) { return T(value); });
+                     [](auto value) { return T(static_cast<float>(value)); });
     }
     device.upload(all_, {values.data(), 1, all_.cols});
   }
@@ -56,7 +56,7 @@ class DeviceMatrix {
 
 namespace canon::testing {
 
-/// Runs a case of Kernel on another back end, in any type, and checks it against the CPU in float.
+/// Runs a case of Kernel on another back end, in any type, and checks it against the CPU in double.
 template <class T, class Device, class Case>
 class DeviceKernel {
  public:
@@ -67,7 +67,7 @@ class DeviceKernel {
   /// Uploads random operands. With a `gap`, every matrix is strided and misaligned.
   DeviceKernel(const Case& spec, const Device& device, Index gap = 0)
       : case_(spec), shapes_(spec.shapes()), device_(device), host_(spec) {
-    const Operands<float> host = host_.operands();
+    const Operands<double> host = host_.operands();
     for (std::size_t i = 0; i < shapes_.inputs.size(); ++i) {
       operands_.in.at(i) = mirror(stored_, host.in.at(i), gap);
       if (shapes_.inputs[i].gradient_added) {
@@ -93,8 +93,8 @@ class DeviceKernel {
 
   /// Runs each pass once, on a new DeviceKernel, and raises an Error if a result differs from the CPU's.
   void check() {
-    const Operands<float> host = host_.operands();
-    const Matrix<float> earlier_state(host.state);
+    const Operands<double> host = host_.operands();
+    const Matrix<double> earlier_state(host.state);
     forward();
     host_.forward();
     compare("the output", stored_, operands_.y, host.y);
@@ -102,7 +102,7 @@ class DeviceKernel {
     for (std::size_t i = 0; i < shapes_.inputs.size(); ++i) {
       if (!shapes_.inputs[i].scratch) compare(detail::join("input ", i), stored_, operands_.in.at(i), host.in.at(i));
     }
-    if constexpr (Kernel<float, Case>::has_backward) {
+    if constexpr (Kernel<double, Case>::has_backward) {
       set_state(earlier_state.view());
       backward();
       host_.backward();
@@ -126,17 +126,19 @@ class DeviceKernel {
   }
 
   /// On both sides.
-  void set_state(View<const float> values) {
+  void set_state(View<const double> values) {
     if (!values) return;
     std::copy_n(values.data, values.size(), host_.operands().state.data);
-    const std::vector<T> rounded(values.data, values.data + values.size());
+    std::vector<T> rounded(values.size());
+    std::transform(values.data, values.data + values.size(), rounded.begin(),
+                   [](double value) { return T(static_cast<float>(value)); });
     device_.upload(operands_.state, {rounded.data(), values.rows, values.cols});
   }
 
   /// The host's values are rounded too, so that both sides start from the same numbers.
   template <class U>
-  View<U> mirror(std::list<detail::DeviceMatrix<U, Device>>& owner, View<float> host, Index gap) {
-    for (Index i = 0; i < host.size(); ++i) host.data[i] = U(host.data[i]);
+  View<U> mirror(std::list<detail::DeviceMatrix<U, Device>>& owner, View<double> host, Index gap) {
+    for (Index i = 0; i < host.size(); ++i) host.data[i] = static_cast<float>(U(static_cast<float>(host.data[i])));
     return owner.emplace_back(device_, host, gap).view();
   }
 
@@ -150,7 +152,7 @@ class DeviceKernel {
 
   template <class U>
   static void compare(const std::string& name, const std::list<detail::DeviceMatrix<U, Device>>& owner, View<U> view,
-                      View<float> expected) {
+                      View<double> expected) {
     for (const auto& matrix : owner) {
       if (!view || matrix.view().data != view.data) continue;
       const double error = relative_difference(matrix.download().view(), expected);
@@ -161,7 +163,7 @@ class DeviceKernel {
   Case case_;
   Shapes shapes_;
   Device device_;
-  Kernel<float, Case> host_;
+  Kernel<double, Case> host_;
   std::list<detail::DeviceMatrix<T, Device>> stored_;
   std::list<detail::DeviceMatrix<float, Device>> sums_;
   Arena lists_{Device::allocate}, scratch_{Device::allocate};

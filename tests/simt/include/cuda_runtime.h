@@ -36,6 +36,26 @@ T __shfl_sync(unsigned mask, T value, int lane) {
   if (mask != 0xffffffffU) simt::trap("only whole warps can shuffle here");
   return simt::from_lane<T>(simt::exchange(&value, sizeof value), lane % simt::warp_size);
 }
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int bits) {
+  return __shfl_sync(mask, value, simt::lane() ^ bits);
+}
+template <class T>
+T __shfl_up_sync(unsigned mask, T value, int distance) {
+  return __shfl_sync(mask, value, simt::lane() >= distance ? simt::lane() - distance : simt::lane());
+}
+template <class T>
+T __shfl_down_sync(unsigned mask, T value, int distance) {
+  return __shfl_sync(mask, value, simt::lane() + distance < simt::warp_size ? simt::lane() + distance : simt::lane());
+}
+inline bool __any_sync(unsigned mask, bool holds) {
+  for (int bit = 1; bit < simt::warp_size; bit *= 2) holds |= __shfl_xor_sync(mask, holds, bit);
+  return holds;
+}
+
+inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
+inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
 
 inline void sincospif(float x, float* sine, float* cosine) {
   *sine = static_cast<float>(std::sin(std::numbers::pi * x));
@@ -47,8 +67,9 @@ cudaError_t cudaFuncSetAttribute(void (*kernel)(Parameters...), cudaFuncAttribut
   return cudaFuncSetAttribute(reinterpret_cast<const void*>(kernel), attribute, value);
 }
 
-template <class... Parameters, class... Given>
-cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...), Given&&... arguments) {
-  static_assert((sizeof(Parameters) + ... + 0) <= 4096, "a kernel's arguments must fit in 4 KiB");
-  return simt::launch(*config, reinterpret_cast<const void*>(kernel), [kernel, arguments...] { kernel(arguments...); });
+/// The library's kernels take one argument, whose type has their name.
+template <class Work>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Work), const Work& work) {
+  static_assert(sizeof(Work) <= 4096, "a kernel's arguments must fit in 4 KiB");
+  return simt::launch(*config, reinterpret_cast<const void*>(kernel), Work::name, [kernel, work] { kernel(work); });
 }

@@ -4,10 +4,12 @@
 
 #include <cuda_runtime_api.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <simt_counts.hpp>
 
 namespace simt {
 
@@ -19,10 +21,11 @@ void set_order(Order order);
 const char* run_grid(unsigned blocks, unsigned threads, std::size_t shared_bytes, const std::function<void()>& kernel);
 
 /// The runtime's side of a launch: its limits, its stream, and graph capture.
-cudaError_t launch(const cudaLaunchConfig_t& config, const void* function, const std::function<void()>& kernel);
+cudaError_t launch(const cudaLaunchConfig_t& config, const void* function, const char* name,
+                   const std::function<void()>& kernel);
 
 /// Runs `work` as the device, now or when a graph is replayed. Device memory is poisoned at all other times.
-cudaError_t enqueue(cudaStream_t stream, const std::function<const char*()>& work);
+cudaError_t enqueue(cudaStream_t stream, const Launch& what, const std::function<const char*()>& work);
 
 /// True if these bytes are within one allocation of device memory.
 bool is_device_memory(const void* start, std::size_t bytes);
@@ -43,6 +46,20 @@ inline constexpr std::size_t exchange_bytes = 64;
 
 /// Waits for the whole warp, and returns what each lane gave, exchange_bytes apart. It does not order memory.
 const std::byte* exchange(const void* value, std::size_t bytes);
+
+/// The same, but the last lane to arrive calls `combine` on all that was given, and may change it.
+const std::byte* exchange(const void* value, std::size_t bytes, void (*combine)(std::byte* all));
+
+/// An asynchronous copy that a thread has started and not yet waited for.
+struct Copy {
+  void* to;
+  std::array<std::byte, 16> bytes;
+  unsigned group;
+};
+void start_copy(void* to, const std::array<std::byte, 16>& bytes);
+void commit_copies();
+/// Takes this thread's oldest copy that is not in its latest `pending` groups, if there is one.
+const Copy* next_due_copy(unsigned pending);
 
 template <class T>
 T from_lane(const std::byte* exchanged, int lane) {

@@ -20,7 +20,7 @@ struct DeviceRadixSort {
       return cudaSuccess;
     }
     if (bytes < needed || (count > 0 && (keys == sorted_keys || values == sorted_values))) return cudaErrorInvalidValue;
-    return simt::enqueue(stream, [=]() -> const char* {
+    return simt::enqueue(stream, {.name = "cub_sort"}, [=]() -> const char* {
       std::memset(storage, 0xff, needed);
       const auto digits = [&](int i) { return (keys[i] & ((1ULL << end_bit) - 1)) >> begin_bit; };
       std::vector<int> order(count);
