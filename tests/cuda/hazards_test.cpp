@@ -3,6 +3,7 @@
 #include <canon/testing/internal_cases.hpp>
 
 #include "device_test.hpp"
+#include "graph.hpp"
 #include "hazards/buffer_checks.hpp"
 #include "hazards/dlpack.hpp"
 #include "hazards/site_checks.hpp"
@@ -13,30 +14,6 @@ using namespace hazards;
 namespace {
 
 using namespace canon::detail::cases;
-
-/// Work that is captured once. The capture fails if it allocates, waits, or uses another stream.
-class Graph {
- public:
-  Graph(const Cuda& gpu, const auto& work) : stream_(gpu.stream()) {
-    REQUIRE(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeGlobal) == cudaSuccess);
-    CHECK_NOTHROW(work());
-    REQUIRE(cudaStreamEndCapture(stream_, &graph_) == cudaSuccess);
-    REQUIRE(cudaGraphInstantiate(&executable_, graph_, 0) == cudaSuccess);
-  }
-  Graph(const Graph&) = delete;
-  Graph& operator=(const Graph&) = delete;
-  ~Graph() {
-    cudaGraphExecDestroy(executable_);
-    cudaGraphDestroy(graph_);
-  }
-
-  void replay() const { REQUIRE(cudaGraphLaunch(executable_, stream_) == cudaSuccess); }
-
- private:
-  cudaStream_t stream_;
-  cudaGraph_t graph_ = nullptr;
-  cudaGraphExec_t executable_ = nullptr;
-};
 
 /// A log-decay of -90 on the first token, and mild ones after it.
 struct FirstTokenDecay : ScanCase {

@@ -8,7 +8,7 @@
 
 struct cublasContext {
   cudaStream_t stream = nullptr;
-  bool has_workspace = false;
+  void* workspace = nullptr;
 };
 
 namespace {
@@ -41,6 +41,7 @@ void write(void* data, cudaDataType type, int64_t index, float value) {
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 const char* cublasGetStatusString(cublasStatus_t status) {
+  if (status == CUBLAS_STATUS_EXECUTION_FAILED) return "the stream refused it, or another has its workspace";
   return status == CUBLAS_STATUS_NOT_SUPPORTED ? "not supported" : "invalid value";
 }
 
@@ -53,13 +54,14 @@ cublasStatus_t cublasDestroy(cublasHandle_t handle) {
   return CUBLAS_STATUS_SUCCESS;
 }
 cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
-  *handle = {stream, false};  // This always goes back to the default workspace.
+  *handle = {.stream = stream};  // This always goes back to the default workspace.
   return CUBLAS_STATUS_SUCCESS;
 }
 cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace, size_t bytes) {
-  handle->has_workspace =
-      reinterpret_cast<std::uintptr_t>(workspace) % 256 == 0 && simt::is_device_memory(workspace, bytes);
-  return handle->has_workspace ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_INVALID_VALUE;
+  if (reinterpret_cast<std::uintptr_t>(workspace) % 256 != 0 || !simt::is_device_memory(workspace, bytes))
+    return CUBLAS_STATUS_INVALID_VALUE;
+  handle->workspace = workspace;
+  return CUBLAS_STATUS_SUCCESS;
 }
 cublasStatus_t cublasSetMathMode(cublasHandle_t /*handle*/, cublasMath_t /*mode*/) { return CUBLAS_STATUS_SUCCESS; }
 
@@ -71,7 +73,8 @@ cublasStatus_t cublasGemmEx_64(cublasHandle_t handle, cublasOperation_t op_a, cu
                                cublasGemmAlgo_t /*algorithm*/) {
   if (compute != CUBLAS_COMPUTE_32F || a_type != b_type || (c_type != a_type && c_type != CUDA_R_32F))
     return CUBLAS_STATUS_NOT_SUPPORTED;
-  if (!handle->has_workspace) return CUBLAS_STATUS_NOT_SUPPORTED;  // The real one may allocate here.
+  if (handle->workspace == nullptr) return CUBLAS_STATUS_NOT_SUPPORTED;  // The real one may allocate here.
+  if (!simt::claim(handle->stream, handle->workspace)) return CUBLAS_STATUS_EXECUTION_FAILED;
   const bool plain_a = op_a == CUBLAS_OP_N;
   const bool plain_b = op_b == CUBLAS_OP_N;
   const Operand a{a_data, a_type, plain_a ? m : k, plain_a ? k : m, lda};

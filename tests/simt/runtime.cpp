@@ -10,6 +10,9 @@
 #include "sanitizers.hpp"
 
 struct CUstream_st {};
+struct CUevent_st {
+  cudaStream_t stream = nullptr;
+};
 struct CUgraph_st {
   std::vector<std::pair<simt::Launch, std::function<const char*()>>> work;
 };
@@ -26,6 +29,7 @@ constexpr std::size_t watched_bytes = std::size_t{16} << 20;
 
 std::map<const char*, std::size_t> allocations;
 std::map<const void*, int> shared_limits;
+std::map<const void*, cudaStream_t> claims;
 int current_card = 0;
 const char* last_failure = "";
 cudaStream_t capturing = nullptr;
@@ -60,6 +64,10 @@ bool is_device_memory(const void* start, std::size_t bytes) {
   --found;
   return reinterpret_cast<std::uintptr_t>(start) + bytes <=
          reinterpret_cast<std::uintptr_t>(found->first) + found->second;
+}
+
+bool claim(cudaStream_t stream, const void* memory) {
+  return captured != nullptr || claims.try_emplace(memory, stream).first->second == stream;
 }
 
 cudaError_t enqueue(cudaStream_t stream, const Launch& what, const std::function<const char*()>& work) {
@@ -137,6 +145,7 @@ cudaError_t cudaMalloc(void** memory, size_t bytes) {
 cudaError_t cudaFree(void* memory) {
   if (memory != nullptr && allocations.erase(static_cast<char*>(memory)) == 0) return cudaErrorInvalidValue;
   std::free(memory);
+  claims.clear();  // Freeing waits for the whole device.
   return unless_capturing();
 }
 
@@ -177,14 +186,32 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   delete stream;
   return cudaSuccess;
 }
-cudaError_t cudaStreamSynchronize(cudaStream_t /*stream*/) { return unless_capturing(); }
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  std::erase_if(claims, [&](const auto& claim) { return claim.second == stream; });
+  return unless_capturing();
+}
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  for (auto& [memory, user] : claims) user = user == event->stream ? stream : user;
+  return unless_capturing();
+}
 
 // The emulator has no time of its own, so every interval is a millisecond.
 cudaError_t cudaEventCreate(cudaEvent_t* event) {
   *event = nullptr;
   return cudaSuccess;
 }
-cudaError_t cudaEventRecord(cudaEvent_t /*event*/, cudaStream_t /*stream*/) { return unless_capturing(); }
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  *event = new CUevent_st;
+  return cudaSuccess;
+}
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  delete event;
+  return cudaSuccess;
+}
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  if (event != nullptr) event->stream = stream;
+  return unless_capturing();
+}
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t /*start*/, cudaEvent_t /*stop*/) {
   *milliseconds = 1;
   return cudaSuccess;

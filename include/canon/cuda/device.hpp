@@ -7,6 +7,7 @@
 #include <canon/core/device.hpp>
 #include <canon/ops/overrides.hpp>
 #include <memory>
+#include <optional>
 #include <type_traits>
 
 namespace canon {
@@ -32,12 +33,11 @@ void run_on_cuda(const Cuda& cuda, const Op& op, Arena& scratch);
 
 /// Queues all work on one stream of the current card, which must be current whenever this is used. download() and
 /// synchronize() wait for the stream, and upload() may.
-/// Copies share a cuBLAS handle and its workspace, so use them from one thread at a time.
+/// Copies share a cuBLAS handle, as do the devices that on() gives, so use them from one thread at a time.
 class Cuda {
  public:
   /// No launch has more than `max_blocks` blocks; they loop over any further work.
-  explicit Cuda(cudaStream_t stream = nullptr, Index max_blocks = Index{1} << 20)
-      : stream_(stream), max_blocks_(max_blocks) {
+  explicit Cuda(cudaStream_t stream = nullptr, Index max_blocks = Index{1} << 20) : max_blocks_(max_blocks) {
     require(max_blocks >= 1 && max_blocks < Index{1} << 31, "max_blocks is ", max_blocks,
             ", but must be from 1 to 2^31 - 1");
     const char* missing = unavailable();
@@ -46,7 +46,7 @@ class Cuda {
     const int major = attribute(cudaDevAttrComputeCapabilityMajor);
     require(major >= 8, "this card has compute capability ", major, ".x, but the CUDA back end needs 8.0 or later");
     shared_limit_ = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
-    blas_ = std::make_shared<const Blas>(stream);
+    shared_ = std::make_shared<Shared>(stream);
   }
   // Moving copies, so that a device which was moved from still works.
   Cuda(const Cuda&) = default;
@@ -91,18 +91,52 @@ class Cuda {
   /// What with_kernels gave it.
   const KernelOverrides<Cuda>& kernels() const { return kernels_; }
 
+  /// A device for `other`, with the same cuBLAS handle, which costs no allocation. Its work may overlap that of this
+  /// device, because its products take cuBLAS's workspace from their scratch. So size that with a dry run on it.
+  Cuda on(cudaStream_t other) const {
+    Cuda changed = *this;
+    changed.own_stream_ = other;
+    return changed;
+  }
+  /// Moves this device and all its copies, such as those in weights and sessions, to the stream `next`. That waits for
+  /// the work on the stream before, which must still exist, unless either is being captured. The host does not wait.
+  void switch_to(cudaStream_t next) const {
+    require(!own_stream_, "a Cuda that on() gave keeps its stream, so it cannot switch to another");
+    if (next == stream()) return;
+    check_card();
+    if (!on(next).is_capturing() && !is_capturing()) {
+      detail::check(cudaEventRecord(shared_->switched.get(), stream()), "mark the end of a stream's work");
+      detail::check(cudaStreamWaitEvent(next, shared_->switched.get(), 0), "make a stream wait for another");
+    }
+    shared_->stream = next;
+  }
+
   /// The stream that all its work goes to.
-  cudaStream_t stream() const { return stream_; }
+  cudaStream_t stream() const { return own_stream_.value_or(shared_->stream); }
   /// The number of the card that was current when this was made.
   int card() const { return card_; }
   /// Whether the stream's work is going into a graph.
   bool is_capturing() const {
     cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-    detail::check(cudaStreamIsCapturing(stream_, &status), "ask whether the stream is being captured");
+    detail::check(cudaStreamIsCapturing(stream(), &status), "ask whether the stream is being captured");
     return status != cudaStreamCaptureStatusNone;
   }
-  /// A cuBLAS handle that is set to the stream, for your own products.
-  cublasHandle_t blas() const { return blas_->handle.get(); }
+  /// A cuBLAS handle for your own products. It is set to the stream until a device that shares it is next used. On a
+  /// device from on(), cuBLAS finds its own workspace, and may allocate for that.
+  cublasHandle_t blas() const {
+    return shared_->handle_for(stream(), own_stream_ ? nullptr : shared_->workspace.get());
+  }
+  /// The same, but cuBLAS never allocates: a device from on() takes 32 MiB for it from `scratch`. In a dry run this
+  /// returns null.
+  cublasHandle_t blas(Arena& scratch) const {
+    void* workspace = shared_->workspace.get();
+    if (own_stream_) {
+      std::size_t room = Shared::workspace_bytes + Shared::workspace_alignment;
+      workspace = scratch.take<std::byte>(static_cast<Index>(room));
+      std::align(Shared::workspace_alignment, Shared::workspace_bytes, workspace, room);
+    }
+    return scratch.is_measuring() ? nullptr : shared_->handle_for(stream(), workspace);
+  }
   /// The most blocks in one launch.
   Index max_blocks() const { return max_blocks_; }
   /// The most shared memory that a block may have, in bytes.
@@ -117,7 +151,7 @@ class Cuda {
   }
 
   /// Waits for all the work on the stream.
-  void synchronize() const { detail::check(cudaStreamSynchronize(stream_), "finish its work"); }
+  void synchronize() const { detail::check(cudaStreamSynchronize(stream()), "finish its work"); }
 
   /// Queues a copy between views of the same shape in device memory.
   template <class T>
@@ -145,28 +179,41 @@ class Cuda {
       for (Index r = 0; r < view.rows; ++r) zero(view.row_range(r, 1));
       return;
     }
-    detail::check(is_dense(view) ? cudaMemsetAsync(view.data, 0, view.size() * sizeof(T), stream_)
+    detail::check(is_dense(view) ? cudaMemsetAsync(view.data, 0, view.size() * sizeof(T), stream())
                                  : cudaMemset2DAsync(view.data, view.stride * sizeof(T), 0, view.cols * sizeof(T),
-                                                     view.rows, stream_),
+                                                     view.rows, stream()),
                   "clear memory");
   }
 
  private:
-  struct Blas {
-    /// With a workspace of its own, cuBLAS allocates nothing, so a graph can capture it. NVIDIA advises this size.
-    static constexpr Index workspace_bytes = Index{32} << 20;
-    Buffer workspace = allocate(workspace_bytes);
-    std::unique_ptr<cublasContext, cublasStatus_t (*)(cublasHandle_t)> handle{nullptr, cublasDestroy};
+  /// What copies have in common.
+  struct Shared {
+    /// Given a workspace, cuBLAS allocates nothing, so a graph can capture it. NVIDIA advises this size.
+    static constexpr std::size_t workspace_bytes = std::size_t{32} << 20;
+    static constexpr std::size_t workspace_alignment = 256;
 
-    explicit Blas(cudaStream_t stream) {
+    cudaStream_t stream;
+    Buffer workspace = allocate(workspace_bytes);  // Only work on `stream` may use it.
+    std::unique_ptr<cublasContext, cublasStatus_t (*)(cublasHandle_t)> handle{nullptr, cublasDestroy};
+    std::unique_ptr<CUevent_st, cudaError_t (*)(cudaEvent_t)> switched{nullptr, cudaEventDestroy};
+
+    explicit Shared(cudaStream_t first) : stream(first) {
       cublasHandle_t created = nullptr;
       detail::check(cublasCreate(&created), "start");
       handle.reset(created);
-      detail::check(cublasSetStream(created, stream),
-                    "take the stream");  // This resets the workspace, so it comes first.
-      detail::check(cublasSetWorkspace(created, workspace.get(), workspace_bytes), "take its workspace");
       detail::check(cublasSetMathMode(created, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
                     "keep its sums in fp32");
+      cudaEvent_t event = nullptr;
+      detail::check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event");
+      switched.reset(event);
+    }
+
+    /// Setting the stream resets the workspace, so it comes first.
+    cublasHandle_t handle_for(cudaStream_t target, void* memory) const {
+      detail::check(cublasSetStream(handle.get(), target), "take the stream");
+      if (memory != nullptr)
+        detail::check(cublasSetWorkspace(handle.get(), memory, workspace_bytes), "take its workspace");
+      return handle.get();
     }
   };
 
@@ -201,16 +248,16 @@ class Cuda {
       return;
     }
     detail::check(is_dense(to) && is_dense(from)
-                      ? cudaMemcpyAsync(to.data, from.data, to.size() * sizeof(T), kind, stream_)
+                      ? cudaMemcpyAsync(to.data, from.data, to.size() * sizeof(T), kind, stream())
                       : cudaMemcpy2DAsync(to.data, to.stride * sizeof(T), from.data, from.stride * sizeof(T),
-                                          to.cols * sizeof(T), to.rows, kind, stream_),
+                                          to.cols * sizeof(T), to.rows, kind, stream()),
                   "copy memory");
   }
 
-  cudaStream_t stream_;
+  std::optional<cudaStream_t> own_stream_;  // Set by on().
   Index max_blocks_;
   Index shared_limit_ = 0;
-  std::shared_ptr<const Blas> blas_;
+  std::shared_ptr<Shared> shared_;
   int card_ = 0;
   KernelOverrides<Cuda> kernels_;
 };

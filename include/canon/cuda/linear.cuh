@@ -23,16 +23,19 @@ struct Factor {
 template <class Out, class T>
 void product(const Launch& launch, View<Out> c, const Factor<T>& a, const Factor<T>& b, bool add) {
   const Index depth = a.transposed ? a.view.rows : a.view.cols;
-  if (launch.is_measuring() || c.size() == 0 || depth == 0) return;
+  if (c.size() == 0 || depth == 0) return;
+  const Launch scope(launch.cuda(), launch.arena());  // It gives back any scratch that cuBLAS takes.
+  cublasHandle_t blas = scope.cuda().blas(scope.arena());
+  if (launch.is_measuring()) return;
   const auto leading = [](const auto& view) {
     return std::max(view.stride, view.cols);
   };  // One row may have any stride.
   const float alpha = 1;
   const float beta = add ? 1 : 0;
-  check(cublasGemmEx_64(launch.cuda().blas(), b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
-                        a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N, c.cols, c.rows, depth, &alpha, b.view.data,
-                        cuda_type<T>, leading(b.view), a.view.data, cuda_type<T>, leading(a.view), &beta, c.data,
-                        cuda_type<Out>, leading(c), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
+  check(cublasGemmEx_64(blas, b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N, a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
+                        c.cols, c.rows, depth, &alpha, b.view.data, cuda_type<T>, leading(b.view), a.view.data,
+                        cuda_type<T>, leading(a.view), &beta, c.data, cuda_type<Out>, leading(c), CUBLAS_COMPUTE_32F,
+                        CUBLAS_GEMM_DEFAULT),
         "multiply");
 }
 

@@ -27,6 +27,9 @@ cudaError_t launch(const cudaLaunchConfig_t& config, const void* function, const
 /// Runs `work` as the device, now or when a graph is replayed. Device memory is poisoned at all other times.
 cudaError_t enqueue(cudaStream_t stream, const Launch& what, const std::function<const char*()>& work);
 
+/// Notes that work on `stream` uses `memory`. False if work on another stream may still be using it.
+bool claim(cudaStream_t stream, const void* memory);
+
 /// True if these bytes are within one allocation of device memory.
 bool is_device_memory(const void* start, std::size_t bytes);
 
