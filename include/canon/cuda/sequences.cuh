@@ -35,12 +35,20 @@ struct DeviceSequences {
   }
   constexpr Index most_tiles(Index size) const { return count + rows / size; }
 
+  /// The first tile of sequence `i`.
+  __device__ Index first_tile(Index i, Index size) const {
+    return table == nullptr ? i * ceil_div(longest, size) : i + table[i].first / size;
+  }
+  /// Which sequence a tile belongs to.
+  __device__ Index owner_of_tile(Index index, Index size) const {
+    if (table == nullptr) return index / ceil_div(longest, size);
+    return last_where([&](Index i) { return first_tile(i, size) <= index; });
+  }
+
   __device__ TokenTile tile(Index index, Index size) const {
-    const Index each = ceil_div(longest, size);
-    const Index i =
-        table == nullptr ? index / each : last_where([&](Index j) { return j + table[j].first / size <= index; });
+    const Index i = owner_of_tile(index, size);
     const Sequence sequence = at(i);
-    const Index first = (index - (table == nullptr ? i * each : i + sequence.first / size)) * size;
+    const Index first = (index - first_tile(i, size)) * size;
     return {sequence, first, first + size < sequence.length ? first + size : sequence.length};
   }
 
