@@ -32,6 +32,7 @@ void norm_forward(Stage& s) {
 /// As in a block, where the stream already has a gradient.
 template <Index Groups>
 void norm_backward(Stage& s) {
+  s.allow_partial_sums(width / Groups);
   s.run(op::NormBackward<Bf16>{.x = s.operand(s.tokens, width),
                                .gain = s.operand(1, width / Groups),
                                .dy = s.operand(s.tokens, width),
@@ -85,16 +86,21 @@ const Added<Workload> elementwise_workloads{
     elementwise("sum", add),
     elementwise("gate, forward", gate_forward),
     elementwise("gate, backward", gate_backward),
-    elementwise("norm, forward", norm_forward<1>, full_tokens),
+    // Each block of two tokens reads the gain, from L2.
+    {.name = "norm, forward", .gates = {.most_registers = 64, .most_launch_traffic = 1.05}, .run = norm_forward<1>},
     elementwise("norm, backward", norm_backward<1>, full_tokens),
     elementwise("norm of each head, forward", norm_forward<heads>),
-    elementwise("norm of each head, backward", norm_backward<heads>, 512),
+    elementwise("norm of each head, backward", norm_backward<heads>, 1024),
     elementwise("RoPE, halves", rotate<RopePairs::Halves>),
     elementwise("RoPE, neighbours", rotate<RopePairs::Adjacent>),
     elementwise("embedding", embedding),
     elementwise("cross-entropy", cross_entropy, 16),
     elementwise("sum of squares", squares),
-    elementwise("AdamW", adamw),
+    // A thread moves 16 bytes of each fp32 array, and so 8 of the weights, which are an eighth of all the bytes.
+    {.name = "AdamW",
+     .gates = {.most_registers = 64, .most_block_traffic = 1.05, .least_wide_share = 0.87},
+     .slice = 64,
+     .run = adamw},
 };
 
 }  // namespace

@@ -56,7 +56,7 @@ inline void check_kernel(Verdict& verdict, const Gates& gates, const Measured& m
     verdict.at_least("serial steps of " + kernel.name, ratio(kernel.counts.copy_waits, 1), 1);
     verdict.at_most("serial steps of " + kernel.name, ratio(kernel.counts.copy_waits, 1), ratio(measured.tokens, 64));
   } else if (ratio(kernel.counts.block_bytes, measured.total().block_bytes) >= 0.05) {
-    verdict.at_least("blocks of " + kernel.name, kernel.blocks, 264);
+    verdict.at_least("blocks of " + kernel.name, kernel.blocks, least_blocks);
   }
   if (kernel.code == nullptr) return;
   verdict.at_most("registers of " + kernel.name, kernel.code->registers, gates.most_registers);
@@ -74,7 +74,8 @@ inline std::vector<std::string> failed_gates(const Gates& gates, const Measured&
   const simt::Counts total = measured.total();
   verdict.expect(total.global_bytes > 0, "no access was counted");
   verdict.at_least("share of each sector used", ratio(total.global_bytes, total.sector_bytes), 0.9);
-  verdict.at_least("share moved 16 bytes at a time", ratio(total.wide_bytes, total.global_bytes), 0.9);
+  verdict.at_least("share moved 16 bytes at a time", ratio(total.wide_bytes, total.global_bytes),
+                   gates.least_wide_share);
   verdict.at_most("passes over the banks", ratio(total.shared_passes, total.least_passes), 1.1);
   const double least = ratio(measured.least_bytes, 1);
   verdict.at_most("blocks' traffic", ratio(total.block_bytes, 1) / least, gates.most_block_traffic);

@@ -13,9 +13,12 @@ using namespace canon;
 
 inline constexpr Index full_tokens = 4096;
 inline constexpr Index width = 2048;
-inline constexpr Index hidden = 5504;
+inline constexpr Index hidden = 5472;
 inline constexpr Index heads = 16;
 inline constexpr Index head_dim = 128;
+
+/// Two for each multiprocessor of an H100.
+inline constexpr Index least_blocks = 264;
 
 /// One run of a workload. It gives operands, and keeps what was launched.
 class Stage {
@@ -42,6 +45,9 @@ class Stage {
     least_bytes += passes * rows * cols * detail::bytes_of<T>;
     return matrix<T>(rows, cols);
   }
+  /// A sum over tokens with no atomics, by blocks that take whole rows: each of the 264 writes `cols` partial sums,
+  /// which are then read.
+  void allow_partial_sums(Index cols) { least_bytes += least_blocks * 2 * cols * detail::bytes_of<float>; }
 
   template <class Op>
   void run(const Op& op) {
@@ -66,6 +72,7 @@ struct Gates {
   double most_launch_traffic = 0;              ///< Counts::launch_bytes over them.
   std::vector<std::string> on_tensor_cores{};  ///< These kernels must run, and have HMMA, LDSM and LDGSTS.
   std::vector<std::string> state_passes{};     ///< These must run, with 128 blocks and a wait for every 64 tokens.
+  double least_wide_share = 0.9;               ///< Of the global bytes, moved by 16-byte accesses.
 };
 
 /// It is run twice: planned at full length for its blocks, and counted on `slice` tokens for the rest.

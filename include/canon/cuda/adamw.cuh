@@ -1,19 +1,34 @@
 #pragma once
 
+#include <canon/cuda/master_weights.cuh>
 #include <canon/cuda/sums.cuh>
 #include <canon/ops/adamw.hpp>
 
 namespace canon::detail::gpu {
 
+CANON_KERNEL(adamw_step);
 CANON_KERNEL(adamw_simple);
+
+template <int V>
+struct SquaresOf {
+  const float* values;
+
+  __device__ double operator()(Index piece) const {
+    const Floats<V> x = load<V>(values + piece * V);
+    return sum_unrolled<V>([&](int i) { return x[i] * x[i]; });
+  }
+};
 
 template <class T>
 void kernel(const Launch& launch, const op::SumOfSquares<T>& op) {
-  sum_terms(launch, op.x.cols, op.sum, op.add, [=] __device__(Index i) { return op.x.data[i] * op.x.data[i]; });
+  launch.either(
+      allow_vectors<update_width>(op.x),
+      [&] { sum_terms(launch, op.x.cols / update_width, op.sum, op.add, SquaresOf<update_width>{op.x.data}); },
+      [&] { sum_terms(launch, op.x.cols, op.sum, op.add, SquaresOf<1>{op.x.data}); });
 }
 
-template <class T>
-void kernel(const Launch& launch, const op::AdamWStep<T>& op) {
+template <int V, class Name, class T>
+void in_pieces(const Launch& launch, Name name, const op::AdamWStep<T>& op) {
   const auto step = static_cast<double>(op.step);
   const auto keep = static_cast<float>(1 - op.rate * op.weight_decay);
   const auto rate = static_cast<float>(op.rate / (1 - std::pow(op.beta1, step)));
@@ -22,16 +37,32 @@ void kernel(const Launch& launch, const op::AdamWStep<T>& op) {
   const auto variance_share = static_cast<float>(1 - op.beta2);
   const auto clip = static_cast<float>(op.clip);
   const auto eps = static_cast<float>(op.eps);
-  launch.elements(adamw_simple, 1, op.weights.cols, [=] __device__(Index, Index i) {
+  launch.pieces<V>(name, 1, op.weights.cols, [=] __device__(Index, Index c) {
     const double squared_norm = *op.squared_norm;
+    const Floats<V> gradient = load<V>(op.gradient.data + c);
+    Floats<V> mean = load<V>(op.mean.data + c);
+    Floats<V> variance = load<V>(op.variance.data + c);
+    Floats<V> weights = load_unrounded<V>(op.weights, op.master, c);
     if (!(squared_norm < INFINITY)) return;
     const float norm = sqrtf(static_cast<float>(squared_norm));
-    const float g = op.gradient(0, i) * (clip > 0 && norm > clip ? clip / norm : 1);
-    const float m = op.mean(0, i) += (g - op.mean(0, i)) * mean_share;
-    const float v = op.variance(0, i) += (g * g - op.variance(0, i)) * variance_share;
-    const float weight = unrounded(op.weights, op.master, i);
-    put_unrounded(op.weights, op.master, i, weight * keep - rate * m / (sqrtf(v * unbias) + eps));
+#pragma unroll
+    for (int i = 0; i < V; ++i) {
+      const float g = gradient[i] * (clip > 0 && norm > clip ? clip / norm : 1);
+      mean[i] += (g - mean[i]) * mean_share;
+      variance[i] += (g * g - variance[i]) * variance_share;
+      weights[i] = weights[i] * keep - rate * mean[i] / (sqrtf(variance[i] * unbias) + eps);
+    }
+    store<V>(op.mean.data + c, mean);
+    store<V>(op.variance.data + c, variance);
+    store_unrounded<V>(op.weights, op.master, c, weights);
   });
+}
+
+template <class T>
+void kernel(const Launch& launch, const op::AdamWStep<T>& op) {
+  allow_vectors<update_width>(op.weights, op.gradient, op.mean, op.variance, op.master)
+      ? in_pieces<update_width>(launch, adamw_step, op)
+      : in_pieces<1>(launch, adamw_simple, op);
 }
 
 }  // namespace canon::detail::gpu

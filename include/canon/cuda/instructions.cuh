@@ -29,15 +29,33 @@ __device__ __forceinline__ std::byte* shared_memory() {
   return memory;
 }
 
-/// One access of a 32-bit word, a uint2 or a uint4, at an address that is aligned to it.
-template <class Wide>
-__device__ __forceinline__ Wide load_bits(const void* from) {
-  return *static_cast<const Wide*>(from);
+/// The integer of one, two or four words. nvcc may take a uint4 apart into four accesses, but not one of these.
+template <std::size_t Count>
+using Bits = std::conditional_t<Count == 4, __uint128_t, std::conditional_t<Count == 2, std::uint64_t, std::uint32_t>>;
+
+/// One access, at an address that is aligned to its size.
+template <std::size_t Count>
+__device__ __forceinline__ std::array<std::uint32_t, Count> load_words(const void* from) {
+  const Bits<Count> bits = *static_cast<const Bits<Count>*>(from);
+  std::array<std::uint32_t, Count> words;
+#pragma unroll
+  for (std::size_t i = 0; i < Count; ++i) words[i] = static_cast<std::uint32_t>(bits >> 32 * i);
+  return words;
 }
-template <class Wide>
-__device__ __forceinline__ void store_bits(void* to, const Wide& bits) {
-  *static_cast<Wide*>(to) = bits;
+template <std::size_t Count>
+__device__ __forceinline__ void store_words(void* to, const std::array<std::uint32_t, Count>& words) {
+  Bits<Count> bits = 0;
+#pragma unroll
+  for (std::size_t i = 0; i < Count; ++i) bits |= Bits<Count>{words[i]} << 32 * i;
+  *static_cast<Bits<Count>*>(to) = bits;
 }
+
+/// Makes nvcc have a word ready here. Left alone, it moves arithmetic down to the store that needs the result.
+__device__ __forceinline__ void settle(std::uint32_t& word) { asm volatile("" : "+r"(word)); }
+
+/// The assembler moves no work across this. Left alone, it widens every 16-bit input at once and then spills. The
+/// instruction signals an empty set of profiling events.
+__device__ __forceinline__ void keep_order() { asm volatile("pmevent.mask 0;" ::: "memory"); }
 
 /// 2^x to two units in the last place. Results below 2^-126 are zero.
 __device__ __forceinline__ float fast_exp2(float x) {
@@ -51,6 +69,11 @@ __device__ __forceinline__ float fast_reciprocal(float x) {
   float y = 0;
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
   return y;
+}
+
+/// The sine and cosine of an angle from -π to π, within 2^-21.
+__device__ __forceinline__ void fast_sincos(float angle, float& sine, float& cosine) {
+  __sincosf(angle, &sine, &cosine);
 }
 
 /// D[16, 8] += A[16, 16] · B[16, 8], by a whole warp. With g = lane / 4 and t = 2 · (lane % 4), a lane holds these, and

@@ -80,6 +80,18 @@ struct EachElement : Work<Name> {
   }
 };
 
+template <int V, class Body>
+struct EachPiece {
+  static constexpr int threads = 256;
+  Index count, across;
+  Body body;
+
+  __device__ __forceinline__ void operator()(int block) const {
+    const Index i = Index{block} * threads + thread();
+    if (i < count) body(i / across, i % across * V);
+  }
+};
+
 /// With a measuring arena, kernels take their scratch but nothing is queued. Scratch must not shrink as a call grows.
 class Launch {
  public:
@@ -119,6 +131,23 @@ class Launch {
   template <class Name, class Body>
   void elements(Name /*name*/, Index rows, Index cols, const Body& body) const {
     queue<Name>(ceil_div(rows * cols, block_size), 0, EachElement<Name, Body>{{}, rows * cols, cols, body});
+  }
+
+  /// Calls body(r, c) in one thread for each V neighbouring columns, with at most 64 registers.
+  template <int V, class Name, class Body>
+  void pieces(Name name, Index rows, Index cols, const Body& body) const {
+    using Piecewise = EachPiece<V, Body>;
+    const Index count = rows * (cols / V);
+    tiles<Shape<Piecewise::threads, 4>>(name, ceil_div(count, Piecewise::threads), 0, Piecewise{count, cols / V, body});
+  }
+
+  /// Calls `fast` if it `can` run, and otherwise `simple`. A dry run does not know how the real views will be aligned,
+  /// so there `simple` takes its scratch too.
+  void either(bool can, const auto& fast, const auto& simple) const {
+    const Index mark = arena_.used();
+    if (can) fast();
+    arena_.rewind(mark);
+    if (!can || is_measuring()) simple();
   }
 
   template <class T>

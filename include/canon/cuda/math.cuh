@@ -42,18 +42,6 @@ __device__ __forceinline__ void put(const View<T>& view, Index r, Index c, float
   view(r, c) = narrow<T>(value);
 }
 
-/// Weight i of a row, from its optional master copy if that still rounds to it.
-template <class T>
-__device__ __forceinline__ float unrounded(const View<T>& weights, const View<float>& master, Index i) {
-  const float weight = get(weights, 0, i);
-  return master && widen(narrow<T>(master(0, i))) == weight ? master(0, i) : weight;
-}
-template <class T>
-__device__ __forceinline__ void put_unrounded(const View<T>& weights, const View<float>& master, Index i, float value) {
-  if (master) master(0, i) = value;
-  put(weights, 0, i, value);
-}
-
 /// The GPU multiplies in one type, so it cannot read weights that were bound in another.
 template <class T>
 View<const T> weights_as(const AnyView& view) {
@@ -97,8 +85,6 @@ template <class T, int V = widest<T>>
 struct Packed {
   static constexpr int count = V * sizeof(T) / 4;
   static_assert(count == 1 || count == 2 || count == 4);
-  /// The type that moves them in one access.
-  using Access = std::conditional_t<count == 4, uint4, std::conditional_t<count == 2, uint2, std::uint32_t>>;
 
   std::array<std::uint32_t, count> words{};
 
@@ -107,6 +93,15 @@ struct Packed {
       return __uint_as_float(words[i]);
     } else {
       return widen_pair<T>(words[i / 2])[i % 2];
+    }
+  }
+  /// Elements i and i + 1, where i is even.
+  __device__ __forceinline__ void set_two(int i, const Floats<2>& values) {
+    if constexpr (std::same_as<T, float>) {
+      words[i] = __float_as_uint(values[0]);
+      words[i + 1] = __float_as_uint(values[1]);
+    } else {
+      words[i / 2] = narrow_pair<T>(values[0], values[1]);
     }
   }
   __device__ __forceinline__ Floats<V> floats() const {
@@ -132,16 +127,16 @@ struct Packed {
 /// One access, of 16 bytes unless V is given. The address must be aligned to it.
 template <int V = 0, class T>
 __device__ __forceinline__ Packed<T, V == 0 ? widest<T> : V> load_packed(const T* from) {
-  Packed<T, V == 0 ? widest<T> : V> packed;
-  const auto bits = load_bits<typename decltype(packed)::Access>(from);
-  memcpy(&packed.words, &bits, sizeof bits);
-  return packed;
+  return {load_words<Packed<T, V == 0 ? widest<T> : V>::count>(from)};
+}
+/// 16 bytes, or zeros.
+template <class T>
+__device__ __forceinline__ Packed<T> load_packed_if(bool present, const T* from) {
+  return present ? load_packed(from) : Packed<T>{};
 }
 template <class T, int V>
 __device__ __forceinline__ void store_packed(T* to, const Packed<T, V>& packed) {
-  typename Packed<T, V>::Access bits;
-  memcpy(&bits, &packed.words, sizeof bits);
-  store_bits(to, bits);
+  store_words(to, packed.words);
 }
 
 /// V elements as floats. The address must be aligned to all of them, or to 16 bytes if that is less.
@@ -196,14 +191,45 @@ __device__ __forceinline__ float sum_of(Index count, Term term) {
   return total;
 }
 
-__device__ __forceinline__ float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+/// The same for a few terms, whose indices are then constants.
+template <int Count, class Term>
+__device__ __forceinline__ float sum_unrolled(Term term) {
+  float total = term(0);
+#pragma unroll
+  for (int i = 1; i < Count; ++i) total += term(i);
+  return total;
+}
+
+/// value(0) to value(V - 1).
+template <int V, class Value>
+__device__ __forceinline__ Floats<V> make_floats(Value value) {
+  Floats<V> values;
+#pragma unroll
+  for (int i = 0; i < V; ++i) values[i] = value(i);
+  return values;
+}
+
+/// For an optional view, which reads as `absent`.
+template <int V, class T>
+__device__ __forceinline__ Floats<V> load_or(float absent, const View<T>& view, Index r, Index c) {
+  return view ? load<V>(&view(r, c)) : make_floats<V>([&](int) { return absent; });
+}
+
+__device__ __forceinline__ float fast_exp(float x) { return fast_exp2(x * std::numbers::log2e_v<float>); }
+__device__ __forceinline__ float sigmoid(float x) { return fast_reciprocal(1 + fast_exp(-x)); }
 
 /// A function's value and slope.
 struct Curve {
   float value, slope;
 };
 
+__device__ __forceinline__ Curve silu(float x) {
+  const float s = sigmoid(x);
+  return {x * s, s * (1 + x * (1 - s))};
+}
+
 __device__ __forceinline__ Curve activation(Activation function, float x) {
+  if (function == Activation::Silu) return silu(x);
   if (function == Activation::SquaredRelu) return x < 0 ? Curve{0, 0} : Curve{x * x, 2 * x};
   if (function == Activation::Relu) return x <= 0 ? Curve{0, 0} : Curve{x, 1};
   if (function == Activation::GeluTanh) {
@@ -222,7 +248,14 @@ __device__ __forceinline__ Curve activation(Activation function, float x) {
     return {x * share, share + x * expf(-x * x / 2) * peak};
   }
   const float s = sigmoid(x);
-  return function == Activation::Silu ? Curve{x * s, s * (1 + x * (1 - s))} : Curve{s, s * (1 - s)};
+  return {s, s * (1 - s)};
+}
+
+/// Returns result(i, the function at x[i]) for V channels. SiLU is chosen once for all of them.
+template <int V, class Values, class Result>
+__device__ __forceinline__ Floats<V> through_curves(Activation function, const Values& x, Result result) {
+  if (function == Activation::Silu) return make_floats<V>([&](int i) { return result(i, silu(x[i])); });
+  return make_floats<V>([&](int i) { return result(i, activation(function, x[i])); });
 }
 
 }  // namespace canon::detail::gpu

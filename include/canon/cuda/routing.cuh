@@ -10,6 +10,8 @@ CANON_KERNEL(expert_groups);
 CANON_KERNEL(expert_places);
 CANON_KERNEL(route_forward);
 CANON_KERNEL(route_backward);
+CANON_KERNEL(dispatch_rows);
+CANON_KERNEL(combine_rows);
 CANON_KERNEL(dispatch_simple);
 CANON_KERNEL(combine_simple);
 
@@ -94,32 +96,56 @@ void kernel(const Launch& launch, const op::RouteBackward<T>& op) {
   });
 }
 
-template <class T>
-void kernel(const Launch& launch, const op::Dispatch<T>& op) {
+template <int V, class Name, class T>
+void in_pieces(const Launch& launch, Name name, const op::Dispatch<T>& op) {
   const Index top_k = op.routes.places.cols;
-  launch.warps(dispatch_simple, op.dispatched.rows, [=] __device__(Index i) {
-    const Index t = i / top_k;
-    const Index place = op.routes.places(t, i % top_k);
-    const bool unreached = i >= op.routes.groups(0, op.routes.demand.cols);
-    for (Index c = lane(); c < op.x.cols; c += warp_size) {
-      if (place >= 0) put(op.dispatched, place, c, get_or(1, op.weights, t, i % top_k) * get(op.x, t, c));
-      if (unreached) put(op.dispatched, i, c, 0);
+  launch.warps(name, op.dispatched.rows, [=] __device__(Index choice) {
+    const Index t = choice / top_k;
+    const Index place = op.routes.places(t, choice % top_k);
+    const float weight = get_or(1, op.weights, t, choice % top_k);
+    const bool unreached = choice >= op.routes.groups(0, op.routes.demand.cols);
+    float dot = 0;
+#pragma unroll 2
+    for (Index c = Index{lane()} * V; c < op.x.cols; c += Index{warp_size} * V) {
+      if (unreached) store<V>(&op.dispatched(choice, c), {});
+      if (place < 0) continue;
+      const Floats<V> x = load<V>(&op.x(t, c));
+      store<V>(&op.dispatched(place, c), make_floats<V>([&](int i) { return weight * x[i]; }));
+      if (!op.dots) continue;
+      const Floats<V> partner = load<V>(&op.partner(place, c));
+      dot += sum_unrolled<V>([&](int i) { return x[i] * partner[i]; });
     }
     if (!op.dots) return;
-    const float dot =
-        warp_sum(place >= 0 ? op.x.cols : 0, [&](Index c) { return get(op.x, t, c) * get(op.partner, place, c); });
-    if (lane() == 0) put(op.dots, t, i % top_k, dot);
+    dot = warp_reduce(dot, Plus{});
+    if (lane() == 0) put(op.dots, t, choice % top_k, dot);
+  });
+}
+
+template <class T>
+void kernel(const Launch& launch, const op::Dispatch<T>& op) {
+  allow_vectors<widest<T>>(op.x, op.dispatched, op.partner) ? in_pieces<widest<T>>(launch, dispatch_rows, op)
+                                                            : in_pieces<1>(launch, dispatch_simple, op);
+}
+
+template <int V, class Name, class T>
+void in_pieces(const Launch& launch, Name name, const op::Combine<T>& op) {
+  launch.pieces<V>(name, op.y.rows, op.y.cols, [=] __device__(Index t, Index c) {
+    Floats<V> sums{};
+    for (Index j = 0; j < op.routes.places.cols; ++j) {
+      const Index place = op.routes.places(t, j);
+      if (place < 0) continue;
+      const float weight = get_or(1, op.weights, t, j);
+      const Floats<V> x = load<V>(&op.dispatched(place, c));
+      sums = make_floats<V>([&](int i) { return sums[i] + weight * x[i]; });
+    }
+    store<V>(&op.y(t, c), sums);
   });
 }
 
 template <class T>
 void kernel(const Launch& launch, const op::Combine<T>& op) {
-  launch.elements(combine_simple, op.y.rows, op.y.cols, [=] __device__(Index t, Index c) {
-    put(op.y, t, c, sum_of(op.routes.places.cols, [&](Index j) {
-          const Index place = op.routes.places(t, j);
-          return place >= 0 ? get_or(1, op.weights, t, j) * get(op.dispatched, place, c) : 0;
-        }));
-  });
+  allow_vectors<widest<T>>(op.dispatched, op.y) ? in_pieces<widest<T>>(launch, combine_rows, op)
+                                                : in_pieces<1>(launch, combine_simple, op);
 }
 
 }  // namespace canon::detail::gpu

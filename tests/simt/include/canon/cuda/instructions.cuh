@@ -38,19 +38,27 @@ inline bool built_for_tensor_cores() { return true; }
 using simt::commit_copies;
 using simt::shared_memory;
 
-template <class Wide>
-[[gnu::always_inline]] inline Wide load_bits(const void* from) {
-  Wide bits;
-  simt::load_wide(&bits, from, sizeof bits);
-  return bits;
+template <std::size_t Count>
+[[gnu::always_inline]] inline std::array<std::uint32_t, Count> load_words(const void* from) {
+  std::array<std::uint32_t, Count> words;
+  simt::load_wide(&words, from, sizeof words);
+  return words;
 }
-template <class Wide>
-[[gnu::always_inline]] inline void store_bits(void* to, const Wide& bits) {
-  simt::store_wide(to, &bits, sizeof bits);
+template <std::size_t Count>
+[[gnu::always_inline]] inline void store_words(void* to, const std::array<std::uint32_t, Count>& words) {
+  simt::store_wide(to, &words, sizeof words);
 }
+
+inline void settle(std::uint32_t& /*word*/) {}
+inline void keep_order() {}
 
 inline float fast_exp2(float x) { return simt::flushed(std::exp2(x)); }
 inline float fast_reciprocal(float x) { return simt::flushed(1 / simt::flushed(x)); }
+inline void fast_sincos(float angle, float& sine, float& cosine) {
+  if (!(std::abs(angle) <= std::numbers::pi_v<float>)) simt::trap("the fast sine is accurate only from -pi to pi");
+  sine = std::sin(angle);
+  cosine = std::cos(angle);
+}
 
 template <class T>
 void multiply_add(float& d0, float& d1, float& d2, float& d3, const std::array<std::uint32_t, 4>& a, std::uint32_t b0,
