@@ -7,5 +7,6 @@ namespace canon::detail {
 #define CANON_INSTANTIATE(Op) template void run_on_cuda(const Cuda&, const op::Op<Bf16>&, Arena&);
 CANON_FOR_EACH_OP(CANON_INSTANTIATE)
 CANON_FOR_EACH_FUSION(CANON_INSTANTIATE)
+CANON_FOR_EACH_DECODING_FUSION(CANON_INSTANTIATE)
 
 }  // namespace canon::detail

@@ -56,7 +56,7 @@ inline void check_kernel(Verdict& verdict, const Gates& gates, const Measured& m
     verdict.at_least("serial steps of " + kernel.name, ratio(kernel.counts.copy_waits, 1), 1);
     verdict.at_most("serial steps of " + kernel.name, ratio(kernel.counts.copy_waits, 1), ratio(measured.tokens, 64));
   } else if (ratio(kernel.counts.block_bytes, measured.total().block_bytes) >= 0.05) {
-    verdict.at_least("blocks of " + kernel.name, kernel.blocks, least_blocks);
+    verdict.at_least("blocks of " + kernel.name, kernel.blocks, ratio(gates.fewest_blocks, 1));
   }
   if (kernel.code == nullptr) return;
   verdict.at_most("registers of " + kernel.name, kernel.code->registers, gates.most_registers);

@@ -73,6 +73,7 @@ struct Gates {
   std::vector<std::string> on_tensor_cores{};  ///< These kernels must run, and have HMMA, LDSM and LDGSTS.
   std::vector<std::string> state_passes{};     ///< These must run, with 128 blocks and a wait for every 64 tokens.
   double least_wide_share = 0.9;               ///< Of the global bytes, moved by 16-byte accesses.
+  Index fewest_blocks = least_blocks;          ///< A step of a scan is a state pass with no waits, and needs only 128.
 };
 
 /// It is run twice: planned at full length for its blocks, and counted on `slice` tokens for the rest.

@@ -29,6 +29,9 @@ inline void check(cublasStatus_t status, const char* action) {
 template <class Op>
 void run_on_cuda(const Cuda& cuda, const Op& op, Arena& scratch);
 
+template <>
+inline constexpr bool has_decoding_fusions<Cuda> = true;
+
 }  // namespace detail
 
 /// Queues all work on one stream of the current card, which must be current whenever this is used. download() and

@@ -8,6 +8,7 @@
 #include <canon/cuda/blend.cuh>
 #include <canon/cuda/canon.cuh>
 #include <canon/cuda/cross_entropy.cuh>
+#include <canon/cuda/decoding.cuh>
 #include <canon/cuda/embedding.cuh>
 #include <canon/cuda/fusions.cuh>
 #include <canon/cuda/gates.cuh>

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <canon/cuda/experts.cuh>
+#include <canon/cuda/few_rows.cuh>
 #include <canon/cuda/sums.cuh>
 #include <canon/ops/linear.hpp>
 
@@ -44,16 +45,28 @@ __device__ inline Index used_rows(const op::Weight& weight, Index rows) {
   return weight.groups != nullptr ? weight.groups[weight.experts] : rows;
 }
 
+/// y = x·Wᵀ or y += x·Wᵀ, without the bias.
+template <class T>
+void multiply_by_blas(const Launch& launch, const op::LinearForward<T>& op, bool add) {
+  op::Weight::for_runs(op.weight.slices, [&](Index first, const AnyView& run) {
+    product<T, T>(launch, op.y.columns(first, run.rows), {op.x}, {weights_as<T>(run), true}, add);
+  });
+}
+
+/// Never in a dry run, since only cuBLAS may take scratch.
+template <class T>
+bool has_few_rows(const Launch& launch, const op::LinearForward<T>& op) {
+  return !launch.is_measuring() && FewRowsProduct<T>::suits(op);
+}
+
 template <class T>
 void kernel(const Launch& launch, const op::LinearForward<T>& op) {
   if (op.weight.groups != nullptr) return experts_forward(launch, op);
+  if (has_few_rows(launch, op)) return FewRowsProduct<T>::run(launch, {&op, 1}, false);
   if (op.bias)
     launch.elements(spread_bias, op.y.rows, op.y.cols,
                     [=] __device__(Index r, Index c) { op.y(r, c) = op.bias(0, c); });
-  op::Weight::for_runs(op.weight.slices, [&](Index first, const AnyView& run) {
-    product<T, T>(launch, op.y.columns(first, run.rows), {op.x}, {weights_as<T>(run), true},
-                  static_cast<bool>(op.bias));
-  });
+  multiply_by_blas(launch, op, static_cast<bool>(op.bias));
 }
 
 template <class T>

@@ -1,13 +1,13 @@
 #pragma once
 
 #include <canon/cuda/scan_chunk.cuh>
+#include <canon/cuda/scan_step.cuh>
 #include <canon/cuda/sequences.cuh>
 #include <canon/ops/scan.hpp>
 
 namespace canon::detail::gpu {
 
 CANON_KERNEL(scan_forward_simple);
-CANON_KERNEL(scan_steps_simple);
 CANON_KERNEL(scan_fold_heads_simple);
 CANON_KERNEL(scan_backward_simple);
 
@@ -90,41 +90,9 @@ void scan_in_chunks(const Launch& launch, const op::ScanForward<T>& op, const De
   launch.blocks(scan_forward_simple, blocks, memory.shared_bytes(), body, scan_blocks);
 }
 
-/// Decoding: a thread takes one column of one head's state, where it lies.
-template <class T>
-void scan_by_steps(const Launch& launch, const op::ScanForward<T>& op, const DeviceSequences& sequences) {
-  launch.elements(
-      scan_steps_simple, sequences.count * op.form.heads, op.form.value_dim, [=] __device__(Index task, Index j) {
-        const op::ScanForm& form = op.form;
-        const Sequence sequence = sequences.at(task / form.heads);
-        const Index head = task % form.heads;
-        const auto in = scan_head(op.in, form, head, sequence.first, sequence.length);
-        const View<float> state =
-            slot_rows(op.state, sequence.slot, form.state_rows()).row_range(head * form.key_dim, form.key_dim);
-        for (Index t = 0; t < sequence.length; ++t) {
-          const float shared_decay = expf(get(in.g, t, 0));
-          const float read =
-              sum_of(form.delta_rule ? state.rows : 0, [&](Index i) { return state(i, j) * get(in.k, t, i); });
-          const float u = get_or(1, in.beta, t, 0) * (get(in.v, t, j) - shared_decay * read);
-          const float y = sum_of(state.rows, [&](Index i) {
-            state(i, j) =
-                state(i, j) * (form.decay_per_channel ? expf(get(in.g, t, i)) : shared_decay) + get(in.k, t, i) * u;
-            return state(i, j) * get(in.q, t, i);
-          });
-          put(op.y, sequence.first + t, head * form.value_dim + j, y * static_cast<float>(form.scale));
-        }
-      });
-}
-
 template <class T>
 void kernel(const Launch& launch, const op::ScanForward<T>& op) {
-  const DeviceSequences sequences = upload(launch, op.sequences, op.y.rows);
-  const bool short_enough =
-      op.method == op::ScanMethod::Recurrent || (op.method == op::ScanMethod::Fastest && sequences.longest < 4);
-  const bool has_padding =
-      std::find(op.sequences.slots.begin(), op.sequences.slots.end(), no_slot) != op.sequences.slots.end();
-  const bool by_steps = short_enough && op.state && !has_padding && !op.checkpoints && !launch.is_measuring();
-  by_steps ? scan_by_steps(launch, op, sequences) : scan_in_chunks(launch, op, sequences);
+  if (!scanned_by_steps(launch, op)) scan_in_chunks(launch, op, upload(launch, op.sequences, op.y.rows));
 }
 
 /// Sums the heads that share an input into its gradient, and the channels too where `size` is 1.

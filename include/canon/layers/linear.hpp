@@ -8,6 +8,20 @@
 
 namespace canon {
 
+namespace detail {
+
+/// The parameters of a linear map, and the operation that they make.
+struct Affine {
+  Param weight, bias;
+
+  template <class T, class D>
+  op::LinearForward<T> forward(const Context<T, D>& ctx, View<T> x, View<T> y) const {
+    return {.x = x, .weight = {.slices = ctx.weights.slices(weight)}, .y = y, .bias = ctx.weights[bias]};
+  }
+};
+
+}  // namespace detail
+
 /// One product. Several named outputs share it, and come out side by side.
 class Linear {
  public:
@@ -20,8 +34,8 @@ class Linear {
       weights.slices.push_back({output.name + ".weight", output.size, output.init});
       biases.slices.push_back({output.name + ".bias", output.size, Init::constant(0)});
     }
-    weight_ = scope.param(std::move(weights));
-    if (bias) bias_ = scope.param(std::move(biases));
+    map_.weight = scope.param(std::move(weights));
+    if (bias) map_.bias = scope.param(std::move(biases));
   }
   /// One output of `outputs` channels. Left out, `init` is the recipe's.
   [[gnu::noinline]] Linear(const Scope& scope, const char* name, Index outputs, Index inputs, bool bias = false,
@@ -32,20 +46,22 @@ class Linear {
   [[gnu::noinline]] static Linear readout(const Scope& scope, const std::string& name, Index outputs, Index inputs,
                                           Init init = {}) {
     Linear made;
-    made.weight_ = scope.param({.depth = inputs, .slices = {{name + ".weight", outputs, init}}, .readout = true});
+    made.map_.weight = scope.param({.depth = inputs, .slices = {{name + ".weight", outputs, init}}, .readout = true});
     return made;
   }
 
   /// False if it was default-constructed, and so has no parameters.
-  explicit operator bool() const { return static_cast<bool>(weight_); }
+  explicit operator bool() const { return static_cast<bool>(map_.weight); }
   /// The matrix of all the outputs, [outputs, inputs].
-  Param weight() const { return weight_; }
+  Param weight() const { return map_.weight; }
+  // What a fusion can run in this layer's place, or null if it has no parameters.
+  const detail::Affine* fusable() const { return map_.weight ? &map_ : nullptr; }
 
   /// x·Wᵀ + bias, as a new tensor.
-  auto operator()(auto& ctx, auto x) const { return linear(ctx, x, weight_, bias_); }
+  auto operator()(auto& ctx, auto x) const { return linear(ctx, x, map_.weight, map_.bias); }
 
  private:
-  Param weight_, bias_;
+  detail::Affine map_;
 };
 
 /// RMS normalisation of each of `groups` runs of `size` channels, with one gain that starts at 1. A zero-centred

@@ -2,9 +2,10 @@
 // scheme.
 #pragma once
 
-#include <canon/layers/fusions.hpp>
+#include <canon/layers/decoding.hpp>
 #include <canon/layers/memory/requests.hpp>
 #include <canon/layers/policy.hpp>
+#include <canon/layers/residuals/residual.hpp>
 #include <canon/layers/stream.hpp>
 
 namespace canon::detail {
@@ -29,6 +30,12 @@ Index site_width_of(const M& mixer) {
   return 0;
 }
 
+/// Whether a scheme is x + branch(x) and no more. One that derives from Residual may do anything.
+template <class Scheme>
+bool is_plain_sum(const Scheme& /*scheme*/) {
+  return std::same_as<Scheme, Residual>;
+}
+
 template <class M, class Outer, class Inner, class Scheme, class CanonOptions = CanonSettings>
 class Sublayer {
  public:
@@ -40,10 +47,22 @@ class Sublayer {
 
   template <class T, class D>
   Tensor<T> operator()(Context<T, D>& ctx, const Tensor<T>& stream) const {
+    if constexpr (has_decoding_fusions<D>) {
+      if (is_plain_sum(scheme_) && may_fuse<op::LinearForward, op::Add>(ctx)) return add_in_place(ctx, stream);
+    }
     return update_stream(ctx, stream, Layer<T, D>{this, &run<T, D>});
   }
 
  private:
+  /// What update_stream does for a plain sum, with the sum inside the mixer's last product.
+  template <class T, class D>
+  Tensor<T> add_in_place(Context<T, D>& ctx, const Tensor<T>& stream) const {
+    const Index mark = ctx.arena.used();
+    detail::open_branch_of(mixer_, ctx, norm_then_site(ctx, norm_, outer_, stream), inner_).add_to(ctx, stream);
+    ctx.arena.rewind(mark);
+    return stream;
+  }
+
   template <class T, class D>
   static Tensor<T> run(const void* erased, Context<T, D>& ctx, const Tensor<T>& stream);
 

@@ -77,7 +77,13 @@ struct AnyMixer : OneOf<List> {
   auto operator()(auto& ctx, auto x, const AnySite& site) const {
     return this->visit([&](const auto& mixer) { return mixer(ctx, x, site); });
   }
+  template <class T>
+  OpenBranch<T> open_branch(auto& ctx, Tensor<T> x, const AnySite& site) const {
+    return this->visit([&](const auto& mixer) { return detail::open_branch_of(mixer, ctx, x, site); });
+  }
 };
+template <class List>
+inline constexpr bool opens_branch<AnyMixer<List>> = true;
 
 template <class List>
 struct AnyMemory : OneOf<List> {

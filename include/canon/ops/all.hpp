@@ -8,6 +8,7 @@
 #include <canon/ops/blend.hpp>
 #include <canon/ops/canon.hpp>
 #include <canon/ops/cross_entropy.hpp>
+#include <canon/ops/decoding.hpp>
 #include <canon/ops/embedding.hpp>
 #include <canon/ops/fusions.hpp>
 #include <canon/ops/gates.hpp>

@@ -32,6 +32,10 @@ CANON_FOR_EACH_FUSION(CANON_NUMBER)
 template <class Op, class Device>
 bool run_override(const Device& device, const Op& op, Arena& scratch);
 
+/// Whether the device has a user's kernel for `Op`.
+template <class Op, class Device>
+bool replaces(const Device& device);
+
 }  // namespace detail
 
 /// Your kernels for some of the library's operations. Give them to a device, and every model on that device calls
@@ -70,6 +74,8 @@ class KernelOverrides {
  private:
   template <class Op, class D>
   friend bool detail::run_override(const D& device, const Op& op, Arena& scratch);
+  template <class Op, class D>
+  friend bool detail::replaces(const D& device);
 
   using Erased = std::function<bool(const void* op, const Device&, Arena&)>;
   using List = std::vector<std::pair<int, Erased>>;
@@ -114,6 +120,11 @@ class KernelOverrides {
 
 namespace detail {
 
+template <class Op, class Device>
+bool replaces(const Device& device) {
+  return device.kernels().kernels_ && device.kernels().find(op_number<Op>) != nullptr;
+}
+
 /// Checks an operation, and offers it to the device's overrides. Returns true if nothing is left for the library's
 /// kernel to do.
 template <class Op, class Device>
@@ -128,7 +139,7 @@ bool run_override(const Device& device, const Op& op, Arena& scratch) {
   if (overrides.call(op_number<Op>, &op, device, scratch)) return true;
   bool has_replaced_part = false;
   if constexpr (Fusion<Op>) {
-    op.unfused([&]<class Part>(const Part&) { has_replaced_part |= overrides.find(op_number<Part>) != nullptr; });
+    op.unfused([&]<class Part>(const Part&) { has_replaced_part |= replaces<Part>(device); });
     if (has_replaced_part) op.unfused([&](const auto& part) { device.run(part, scratch); });
   }
   return has_replaced_part;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <array>
-#include <canon/layers/fusions.hpp>
+#include <canon/layers/decoding.hpp>
 #include <canon/layers/policy.hpp>
 #include <vector>
 
@@ -91,7 +91,12 @@ class AnyMlp {
   const MlpSpec& describe() const { return spec_; }
 
   auto operator()(auto& ctx, auto x, const auto& site) const -> decltype(x) {
-    return down_(ctx, spec_.form(ctx, up_(ctx, x), site));
+    return open_branch(ctx, x, site).finish(ctx);
+  }
+  // All of that but the last product.
+  template <class T>
+  detail::OpenBranch<T> open_branch(auto& ctx, Tensor<T> x, const auto& site) const {
+    return {.hidden = spec_.form(ctx, up_(ctx, x), site), .output = &down_};
   }
 
  private:
@@ -106,6 +111,11 @@ struct StaticMlp : AnyMlp {
 
   StaticMlp(const Scope& scope, const Options& options) : AnyMlp(scope, {form, options}) {}
 };
+
+template <>
+inline constexpr bool opens_branch<AnyMlp> = true;
+template <bool Gated, Activation Function>
+inline constexpr bool opens_branch<StaticMlp<Gated, Function>> = true;
 
 }  // namespace detail
 

@@ -23,6 +23,11 @@ class AnyResidual {
     return spec;
   }
 
+  /// As for any other scheme, in sublayer.hpp.
+  friend bool is_plain_sum(const AnyResidual& any) {
+    return std::holds_alternative<Residual>(any.scheme_) && !any.norm_;
+  }
+
   auto expand(auto& ctx, auto x) const { return repeated(ctx, x, streams()); }
   auto collapse(auto& ctx, auto x) const { return mean_of(ctx, x, streams()); }
 

@@ -1,7 +1,7 @@
 // Softmax attention.
 #pragma once
 
-#include <canon/layers/fusions.hpp>
+#include <canon/layers/decoding.hpp>
 #include <canon/layers/policy.hpp>
 #include <canon/layers/positions/rope.hpp>
 
@@ -146,12 +146,17 @@ class Attention {
 
   /// Maps [tokens, width] to the same shape. `site` is Canon-B.
   auto operator()(auto& ctx, auto x, const auto& site) const -> decltype(x) {
+    return open_branch(ctx, x, site).finish(ctx);
+  }
+  // All of that but the last product.
+  template <class T>
+  detail::OpenBranch<T> open_branch(auto& ctx, Tensor<T> x, const auto& site) const {
     const op::Rotation rotation = position_.rotation();
     const op::QkRotation both{rotation, heads_.count, rotation.heads * heads_.kv_count / heads_.count};
     const auto [q, k, v] = split(detail::site_then_rotate(ctx, site, project(ctx, x), both));
     op::DistanceRule rule = position_.rule();
     rule.window = options_.window;
-    return out_(ctx, attend(ctx, q, k, v, heads_.size, rule, cache_));
+    return {.hidden = attend(ctx, q, k, v, heads_.size, rule, cache_), .output = &out_};
   }
 
  private:
@@ -187,5 +192,10 @@ class Attention {
   Linear in_, out_;
   RmsNorm q_norm_, k_norm_;
 };
+
+namespace detail {
+template <class P>
+inline constexpr bool opens_branch<Attention<P>> = true;
+}  // namespace detail
 
 }  // namespace canon

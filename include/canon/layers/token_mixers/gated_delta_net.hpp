@@ -67,20 +67,65 @@ class GatedDeltaNet {
 
   /// Maps [tokens, width] to the same shape. `site` is Canon-B, after which q and k are scaled to unit length.
   auto operator()(auto& ctx, auto x, const auto& site) const -> decltype(x) {
-    const auto [q, k, v] = in_(ctx, x, site);
-    const auto [a, b] = gates_(ctx, x).split(heads_.count, heads_.count);
-    const auto g = scale_heads(ctx, softplus(ctx, a, step_bias_), a_log_, op::Factor::MinusExp);
-    const auto beta = activate(ctx, b, Activation::Sigmoid);
-    const auto unit_q = unit_length(ctx, q);
-    return out_(ctx, x, scan_(ctx, unit_q, unit_length(ctx, k), v, g, beta));
+    return open_branch(ctx, x, site).finish(ctx);
+  }
+  // All of that but the last product.
+  template <class T>
+  detail::OpenBranch<T> open_branch(auto& ctx, Tensor<T> x, const auto& site) const {
+    const detail::SharedInput<T> input(ctx, x, in_.first_map(), gates_, out_.first_map());
+    const auto [q, k, v] = in_(ctx, input, site);
+    const auto [a, b] = input.through(ctx, gates_).split(heads_.count, heads_.count);
+    return out_(ctx, input, scan(ctx, ScanInputs<T>{.q = q, .k = k, .v = v, .a = a, .b = b}));
   }
 
  private:
-  /// x / √(Σx² + 1e-6) for each head, as an RMS norm.
+  /// `a` gives each head's decay, and `b` its β.
   template <class T>
-  Tensor<T> unit_length(auto& ctx, Tensor<T> x) const {
+  struct ScanInputs {
+    Tensor<T> q, k, v, a, b;
+  };
+
+  static constexpr op::Factor decay_rate = op::Factor::MinusExp;
+  static constexpr Activation strength = Activation::Sigmoid;
+
+  /// x / √(Σx² + 1e-6) for each head, as an RMS norm.
+  op::Norm unit_length() const {
     const auto size = static_cast<double>(heads_.size);
-    return rms_norm(ctx, x, {}, {.eps = 1e-6 / size, .groups = heads_.count, .scale = 1 / std::sqrt(size)});
+    return {.eps = 1e-6 / size, .groups = heads_.count, .scale = 1 / std::sqrt(size)};
+  }
+
+  template <class T, class D>
+  Tensor<T> scan(Context<T, D>& ctx, const ScanInputs<T>& in) const {
+    if constexpr (detail::has_decoding_fusions<D>) {
+      if (detail::may_fuse<detail::op::SoftplusForward, detail::op::ScaleHeadsForward, op::ActivationForward,
+                           op::NormForward, op::ScanForward>(ctx))
+        return fused_scan(ctx, in);
+    }
+    const auto g = scale_heads(ctx, softplus(ctx, in.a, step_bias_), a_log_, decay_rate);
+    const auto beta = activate(ctx, in.b, strength);
+    const auto q = rms_norm(ctx, in.q, {}, unit_length());
+    return scan_(ctx, q, rms_norm(ctx, in.k, {}, unit_length()), in.v, g, beta);
+  }
+
+  /// The same steps as one operation.
+  template <class T, class D>
+  [[gnu::noinline]] Tensor<T> fused_scan(Context<T, D>& ctx, const ScanInputs<T>& in) const {
+    const Tensor<T> y = ctx.tensor(in.v.rows(), in.v.cols());
+    const Index mark = ctx.arena.used();
+    const auto like = [&](const Tensor<T>& x) { return ctx.arena.template matrix<T>(x.rows(), x.cols()); };
+    const View<T> step = like(in.a);
+    const op::ScanTensors<T> made{.q = like(in.q), .k = like(in.k), .g = like(in.a), .beta = like(in.b)};
+    ctx.run(detail::op::DeltaScanForward<T>{
+        .step = {.x = in.a.view, .bias = ctx.weights[step_bias_], .y = step},
+        .decay = {.x = step, .parameter = ctx.weights[a_log_], .y = made.g, .factor = decay_rate},
+        .strength = {.x = in.b.view, .y = made.beta, .function = strength},
+        .query = {.x = in.q.view, .y = made.q, .norm = unit_length()},
+        .key = {.x = in.k.view, .y = made.k, .norm = unit_length()},
+        .scan = scan_.fusable().forward(
+            ctx, op::ScanTensors<const T>{.q = made.q, .k = made.k, .v = in.v.view, .g = made.g, .beta = made.beta},
+            y.view)});
+    ctx.arena.rewind(mark);
+    return y;
   }
 
   Options options_;
@@ -92,5 +137,10 @@ class GatedDeltaNet {
   Scan scan_;
   detail::GatedOutput out_;
 };
+
+namespace detail {
+template <>
+inline constexpr bool opens_branch<GatedDeltaNet> = true;
+}  // namespace detail
 
 }  // namespace canon

@@ -74,12 +74,18 @@ class Gla {
 
   /// Maps [tokens, width] to the same shape. `site` is Canon-B, which the decay and the gate bypass.
   auto operator()(auto& ctx, auto x, const auto& site) const -> decltype(x) {
-    const auto [q, k, v] = in_(ctx, x, site);
+    return open_branch(ctx, x, site).finish(ctx);
+  }
+  // All of that but the last product.
+  template <class T>
+  detail::OpenBranch<T> open_branch(auto& ctx, Tensor<T> x, const auto& site) const {
+    const detail::SharedInput<T> input(ctx, x, in_.first_map(), decay_.first_map(), out_.first_map());
+    const auto [q, k, v] = in_(ctx, input, site);
     // ln σ(z) / 16, as a softplus.
     const auto g =
-        softplus(ctx, decay_(ctx, x), {},
+        softplus(ctx, decay_(ctx, input), {},
                  {.inner = -1, .outer = -1 / decay_divisor, .high = -decay_divisor * options_.min_log_decay});
-    return out_(ctx, x, scan_(ctx, q, k, v, g));
+    return out_(ctx, input, scan_(ctx, q, k, v, g));
   }
 
  private:
@@ -94,5 +100,10 @@ class Gla {
   Scan scan_;
   detail::GatedOutput out_;
 };
+
+namespace detail {
+template <>
+inline constexpr bool opens_branch<Gla> = true;
+}  // namespace detail
 
 }  // namespace canon

@@ -1,8 +1,8 @@
 // What the linear token mixers are made of: the short convolution, the scan and the gated output.
 #pragma once
 
+#include <canon/layers/decoding.hpp>
 #include <canon/layers/heads.hpp>
-#include <canon/layers/linear.hpp>
 #include <cmath>
 #include <vector>
 
@@ -23,31 +23,54 @@ class ShortConv {
       biases.slices.push_back({part.name + ".bias", part.size, init});
       width += part.size;
     }
-    taps_ = scope.param(std::move(weights));
-    if (bias) bias_ = scope.param(std::move(biases));
-    history_ = scope.state(taps - 1, width);
+    conv_.taps = scope.param(std::move(weights));
+    if (bias) conv_.options.bias = scope.param(std::move(biases));
+    conv_.options.silu = true;
+    conv_.history = scope.state(taps - 1, width);
     scope.count({.flops = static_cast<double>(2 * taps * width)});
   }
 
   /// False if it was built with no arguments, and so has no convolution.
-  explicit operator bool() const { return static_cast<bool>(taps_); }
+  explicit operator bool() const { return static_cast<bool>(conv_.taps); }
+  // What a fusion can run in this layer's place, or null if there is no convolution.
+  const detail::Conv* fusable() const { return conv_.taps ? &conv_ : nullptr; }
 
   /// If there is no convolution, the SiLU alone.
   auto operator()(auto& ctx, auto x) const {
-    return taps_ ? conv(ctx, x, taps_, history_, {.bias = bias_, .silu = true}) : activate(ctx, x, Activation::Silu);
+    return conv_.taps ? conv(ctx, x, conv_.taps, conv_.history, conv_.options) : activate(ctx, x, Activation::Silu);
   }
 
  private:
-  Param taps_, bias_;
-  State history_;
+  detail::Conv conv_;
 };
+
+namespace detail {
+
+/// The form and state of a scan, and the operation that they make.
+struct Recurrence {
+  op::ScanForm form;
+  State state;
+
+  template <class T, class D>
+  op::ScanForward<T> forward(const Context<T, D>& ctx, const op::ScanTensors<const T>& in, View<T> y) const {
+    const Index checkpoints = op::first_checkpoint(ctx.sequences.count(), y.rows);
+    return {.in = in,
+            .form = form,
+            .y = y,
+            .sequences = ctx.sequences,
+            .state = ctx.recurrent_state(state),
+            .checkpoints = ctx.template saved<Accum<T>>(checkpoints * form.state_rows(), form.value_dim)};
+  }
+};
+
+}  // namespace detail
 
 /// The recurrence of ops/scan.hpp, with its state.
 class Scan {
  public:
   /// Registers the recurrent state that each sequence keeps between calls.
   Scan(const Scope& scope, const op::ScanForm& form)
-      : form_(form), state_(scope.recurrent_state(form.state_rows(), form.value_dim)) {
+      : recurrence_{.form = form, .state = scope.recurrent_state(form.state_rows(), form.value_dim)} {
     scope.record("heads", form.heads);
     scope.record("key_dim", form.key_dim);
     scope.count({.flops = (form.delta_rule ? 6 : 4) * static_cast<double>(form.state_rows() * form.value_dim)});
@@ -57,14 +80,9 @@ class Scan {
   template <class T, class D>
   [[gnu::noinline]] Tensor<T> operator()(Context<T, D>& ctx, Tensor<T> q, Tensor<T> k, Tensor<T> v, Tensor<T> g,
                                          Tensor<T> beta = {}) const {
-    const Tensor<T> y = ctx.tensor(q.rows(), form_.heads * form_.value_dim);
-    const Index checkpoints = op::first_checkpoint(ctx.sequences.count(), q.rows());
-    const op::ScanForward<T> op{{q.view, k.view, v.view, g.view, beta.view},
-                                form_,
-                                y.view,
-                                ctx.sequences,
-                                ctx.recurrent_state(state_),
-                                ctx.template saved<Accum<T>>(checkpoints * form_.state_rows(), form_.value_dim)};
+    const Tensor<T> y = ctx.tensor(q.rows(), recurrence_.form.heads * recurrence_.form.value_dim);
+    const op::ScanTensors<const T> in{.q = q.view, .k = k.view, .v = v.view, .g = g.view, .beta = beta.view};
+    const op::ScanForward<T> op = recurrence_.forward(ctx, in, y.view);
     ctx.run(op);
     ctx.record([=](Tape<T, D>& tape) {
       tape.run(op::ScanBackward<T>{
@@ -78,9 +96,11 @@ class Scan {
     return y;
   }
 
+  // What a fusion can run in this layer's place.
+  const detail::Recurrence& fusable() const { return recurrence_; }
+
  private:
-  op::ScanForm form_;
-  State state_;
+  detail::Recurrence recurrence_;
 };
 
 namespace detail {
@@ -107,7 +127,11 @@ class LowRank {
   }
 
   explicit operator bool() const { return static_cast<bool>(down_); }
-  auto operator()(auto& ctx, auto x) const { return up_(ctx, down_(ctx, x)); }
+  const Linear& first_map() const { return down_; }
+  template <class T>
+  Tensor<T> operator()(auto& ctx, const SharedInput<T>& x) const {
+    return up_(ctx, x.through(ctx, down_));
+  }
 
  private:
   Linear down_, up_;
@@ -124,8 +148,10 @@ class QkvInput {
   }
 
   Index width() const { return widths_[0] + widths_[1] + widths_[2]; }
-  auto operator()(auto& ctx, auto x, const auto& site) const {
-    return site(ctx, conv_(ctx, in_(ctx, x))).split(widths_[0], widths_[1], widths_[2]);
+  const Linear& first_map() const { return in_; }
+  template <class T>
+  std::array<Tensor<T>, 3> operator()(auto& ctx, const SharedInput<T>& x, const auto& site) const {
+    return detail::conv_then_site(ctx, conv_, site, x.through(ctx, in_)).split(widths_[0], widths_[1], widths_[2]);
   }
 
  private:
@@ -148,11 +174,15 @@ class GatedOutput {
     }
   }
 
+  /// What the gate applies to the mixer's input. It has no parameters if there is no gate.
+  const Linear& first_map() const { return gate_ ? gate_ : low_rank_gate_.first_map(); }
+
   /// `x` is the mixer's input.
-  auto operator()(auto& ctx, auto x, auto heads) const {
-    const auto normed = norm_(ctx, heads);
-    if (!gate_ && !low_rank_gate_) return out_(ctx, normed);
-    return out_(ctx, glu(ctx, gate_ ? gate_(ctx, x) : low_rank_gate_(ctx, x), normed));
+  template <class T>
+  OpenBranch<T> operator()(auto& ctx, const SharedInput<T>& x, Tensor<T> heads) const {
+    const auto gate = [&] { return gate_ ? x.through(ctx, gate_) : low_rank_gate_(ctx, x); };
+    return {.hidden = first_map() ? detail::norm_then_gate(ctx, norm_, heads, gate) : norm_(ctx, heads),
+            .output = &out_};
   }
 
  private:

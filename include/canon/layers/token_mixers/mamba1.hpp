@@ -66,12 +66,17 @@ class Mamba1 {
 
   /// Maps [tokens, width] to the same shape. `site` is Canon-B, before the short convolution.
   auto operator()(auto& ctx, auto input, const auto& site) const -> decltype(input) {
+    return open_branch(ctx, input, site).finish(ctx);
+  }
+  // All of that but the last product.
+  template <class T>
+  detail::OpenBranch<T> open_branch(auto& ctx, Tensor<T> input, const auto& site) const {
     const auto [raw, gate] = site(ctx, in_(ctx, input)).split(options_.inner, options_.inner);
     const auto x = conv_(ctx, raw);
     const auto [low_rank_step, b, c] =
         select_(ctx, x).split(options_.step_rank, options_.state_size, options_.state_size);
     const auto y = scan(ctx, x, softplus(ctx, step_(ctx, low_rank_step), step_bias_), b, c);
-    return out_(ctx, glu(ctx, gate, add(ctx, y, scale_heads(ctx, x, skip_))));
+    return {.hidden = glu(ctx, gate, add(ctx, y, scale_heads(ctx, x, skip_))), .output = &out_};
   }
 
  private:
@@ -105,5 +110,10 @@ class Mamba1 {
   Param step_bias_, a_log_, skip_;
   State state_;
 };
+
+namespace detail {
+template <>
+inline constexpr bool opens_branch<Mamba1> = true;
+}  // namespace detail
 
 }  // namespace canon

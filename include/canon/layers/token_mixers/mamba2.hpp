@@ -69,11 +69,16 @@ class Mamba2 {
 
   /// Maps [tokens, width] to the same shape. `site` is Canon-B, before the short convolution.
   auto operator()(auto& ctx, auto input, const auto& site) const -> decltype(input) {
+    return open_branch(ctx, input, site).finish(ctx);
+  }
+  // All of that but the last product.
+  template <class T>
+  detail::OpenBranch<T> open_branch(auto& ctx, Tensor<T> input, const auto& site) const {
     const auto [gate, mixed, raw_step] = site(ctx, in_(ctx, input)).split(inner(), conv_width(), options_.heads);
     const auto [x, b, c] = (conv_ ? conv_(ctx, mixed) : mixed).split(inner(), key_width(), key_width());
     const auto step = softplus(ctx, raw_step, step_bias_, {.low = options_.min_step, .high = options_.max_step});
     const auto y = scan_(ctx, c, b, x, scale_heads(ctx, step, a_log_, op::Factor::MinusExp), step);
-    return out_(ctx, norm_(ctx, glu(ctx, gate, add(ctx, y, scale_heads(ctx, x, skip_)))));
+    return {.hidden = norm_(ctx, glu(ctx, gate, add(ctx, y, scale_heads(ctx, x, skip_)))), .output = &out_};
   }
 
  private:
@@ -106,5 +111,10 @@ class Mamba2 {
   RmsNorm norm_;
   Linear out_;
 };
+
+namespace detail {
+template <>
+inline constexpr bool opens_branch<Mamba2> = true;
+}  // namespace detail
 
 }  // namespace canon
