@@ -44,6 +44,13 @@ class TileCursor {
   std::byte* next_;
 };
 
+/// The row that the threads of `row` take, in a tile of `Across` pieces of 16 bytes. Eight threads share a pass over
+/// the banks, and two padded rows of 64 bytes fill them only if they are four apart.
+template <int Across>
+__device__ __forceinline__ int spread_row(unsigned row) {
+  return static_cast<int>(Across == 4 ? row / 8 * 8 + row % 8 / 2 + row % 2 * 4 : row);
+}
+
 /// Calls f(row, col) for the start of each 16 bytes of a tile, shared among each `Threads` neighbouring threads.
 template <int Threads, class TileType, class F>
 __device__ __forceinline__ void for_pieces(const TileType& /*tile*/, F f) {
@@ -57,9 +64,7 @@ __device__ __forceinline__ void for_pieces(const TileType& /*tile*/, F f) {
     // Written so that the compiler sees a constant step from one piece to the next.
     const unsigned row = Threads % across == 0 ? start / across + first / across : (start + first) / across;
     const unsigned col = (Threads % across == 0 ? first : start + first) % across * piece;
-    // Eight threads share a pass over the banks. Two padded rows of 64 bytes fill them only if they are four apart.
-    const unsigned spread = across == 4 ? row / 8 * 8 + row % 8 / 2 + row % 2 * 4 : row;
-    f(static_cast<int>(spread), static_cast<int>(col));
+    f(spread_row<across>(row), static_cast<int>(col));
   }
 }
 
@@ -72,6 +77,23 @@ __device__ __forceinline__ void start_copy(const TileType& tile, const View<T>& 
     const bool present = r < rows && c < cols;
     copy_async(&tile(r, c), present ? &from(r, c) : from.data, present);
   });
+}
+
+/// The same for an inner loop, from fewer than 2^31 rows and columns. A thread keeps its column and steps down the
+/// rows, which takes far fewer instructions. Its address goes on past the end of `from`, where nothing is read.
+template <int Threads, class TileType, class T>
+__device__ __forceinline__ void start_stepped_copy(const TileType& tile, const View<T>& from) {
+  constexpr int across = TileType::cols / widest<T>;
+  constexpr int down = Threads / across;
+  static_assert(Threads % across == 0 && TileType::rows % down == 0 && (across == 4 ? down % 8 : across % 8) == 0);
+  const auto first = static_cast<unsigned>(thread()) % Threads;
+  const int row = spread_row<across>(first / across);
+  const auto col = static_cast<int>(first % across * widest<T>);
+  const int rows = col < static_cast<int>(from.cols) ? static_cast<int>(from.rows) - row : 0;
+  const auto* source = reinterpret_cast<const std::byte*>(from.row(row) + col);
+#pragma unroll
+  for (int r = 0; r < TileType::rows; r += down, source += down * from.stride * bytes_of<T>)
+    copy_async(&tile(row + r, col), source, r < rows);
 }
 
 /// The same for rows that lie anywhere. row(r) gives the first of `cols` elements, or null for a row of zeros.
