@@ -43,9 +43,7 @@ if(CANON_WERROR)
   list(APPEND CANON_CUDA_FLAGS -Werror=all-warnings -Xptxas=-Werror)
 endif()
 if(TARGET canon_cuda_compiled)
-  set(CANON_NVCC_FILES ${PROJECT_BINARY_DIR}/nvcc)  # A test reads the PTX.
-  file(MAKE_DIRECTORY ${CANON_NVCC_FILES})
-  target_compile_options(canon_cuda_compiled PRIVATE ${CANON_CUDA_FLAGS} --keep --keep-dir=${CANON_NVCC_FILES})
+  target_compile_options(canon_cuda_compiled PRIVATE ${CANON_CUDA_FLAGS})
 endif()
 
 function(canon_program name)

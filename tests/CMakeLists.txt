@@ -84,6 +84,9 @@ if(CANON_HAS_CUDA)
   if(CANON_SIMT)
     add_subdirectory(simt)
   endif()
+  if(TARGET simt AND NOT CANON_SANITIZED)
+    add_subdirectory(audit EXCLUDE_FROM_ALL)
+  endif()
 endif()
 if(CANON_USES_NVCC)
   add_library(nvcc_layers OBJECT cuda/hybrid.cu cuda/fragments.cu)
@@ -100,8 +103,8 @@ if(CANON_USES_NVCC)
   set_tests_properties("a playground built with CUDA takes --device cuda" PROPERTIES
                        PASS_REGULAR_EXPRESSION "accuracy|there is no (NVIDIA driver|CUDA card)")
   include(cuda/architectures.cmake)
-  add_test(NAME "nvcc's code has 16-byte accesses and no Eigen"
-           COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DKEPT=${CANON_NVCC_FILES}
+  add_test(NAME "nvcc's code has no Eigen and no CPU kernel"
+           COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM}
                    "-DOBJECTS=$<TARGET_OBJECTS:canon_cuda_compiled>;$<TARGET_OBJECTS:nvcc_layers>;$<TARGET_OBJECTS:embed_cuda>"
                    -P ${CMAKE_CURRENT_SOURCE_DIR}/cuda/binaries.cmake)
 endif()

@@ -142,6 +142,17 @@ need_python() {
   cp "$list" "$stamp"
 }
 
+# NVIDIA's disassembler, which a toolkit may lack, and CUTLASS's headers. Nothing that those packages depend on is needed.
+need_audit_tools() {
+  local list=$root/tools/requirements-audit.txt
+  cmp -s "$list" "$deps/audit/requirements.txt" && return
+  need_python lint
+  say "installing $(xargs <"$list") from PyPI into .deps/audit"
+  rm -rf "$deps/audit"
+  "$python_bin/pip" install -q --no-deps --target "$deps/audit" -r "$list" >&2
+  cp "$list" "$deps/audit/requirements.txt"
+}
+
 # Fails if there is no clang 19, and apt cannot supply it with its sanitizers.
 need_clang() {
   if have apt-get; then want_packages clang-19 libclang-rt-19-dev; fi

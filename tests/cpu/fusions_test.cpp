@@ -1,5 +1,6 @@
 #include <canon/testing/fusion_cases.hpp>
 
+#include "support/in_place.hpp"
 #include "support/isas.hpp"
 
 using namespace canon;
@@ -109,4 +110,10 @@ TEST_CASE("fusions continue sequences exactly as their parts do") {
   CHECK(same(NormCanonCase{{canon}}) == 0);
   CHECK(same(CanonGateCase{{canon}}) == 0);
   CHECK(same(CanonRotateCase{{canon}, {{2, 32, 32}, 2, 1}}) < 1e-6);  // Threads start their angles at other rows.
+}
+
+TEST_CASE("a fusion's result may replace its input") {
+  const FusionCase fusion{.canon = {.rows = 150, .cols = 38, .offsets = {0, 41, 150}}};
+  check(InPlace<NormCanonCase>{{fusion}});
+  check(InPlace<CanonGateCase>{{fusion}});
 }

@@ -182,6 +182,8 @@ TEST_CASE("routing") {
   if (no_card()) return;
   check(Routing{45, 5, 2, 37, {.balance = 3, .z_loss = 2}});
   check(Routing{45, 4, 1, 5, {.renormalize = false, .capacity = 7}});
+  check_fast(Routing{.tokens = 19, .experts = 4, .top_k = 2, .cols = 264, .router = {.capacity = 7}},
+             {"dispatch_rows", "combine_rows"});
 }
 
 TEST_CASE("norms and elementwise operations") {

@@ -2,44 +2,40 @@
 // library, so the counters see each access of a kernel with no help from its source.
 #include "counting.hpp"
 
-// NOLINTBEGIN(bugprone-reserved-identifier)
-#define HOOKS(prefix, bytes)                                                     \
-  void prefix##read##bytes(void* address) {                                      \
-    count_access(__builtin_return_address(0), address, bytes, Direction::Read);  \
-  }                                                                              \
-  void prefix##write##bytes(void* address) {                                     \
-    count_access(__builtin_return_address(0), address, bytes, Direction::Write); \
-  }
-
-using simt::count_access;
 using simt::Direction;
 
 namespace {
 
 /// A struct is copied in pieces no larger than its alignment, which for those of the kernels is at most 8.
-void count_struct(const void* place, const char* address, std::size_t bytes, Direction direction) {
+inline void count(const void* place, const char* address, std::size_t bytes, Direction direction) {
+  if (simt::is_on_stack(address)) return;
   for (std::size_t i = 0; i < bytes; i += 8)
-    count_access(static_cast<const char*>(place) + i / 8, address + i, std::min<std::size_t>(8, bytes - i), direction);
+    simt::count_access(static_cast<const char*>(place) + i / 8, address + i, std::min<std::size_t>(8, bytes - i),
+                       direction);
 }
 
 }  // namespace
+
+// NOLINTBEGIN(bugprone-reserved-identifier)
+#define HOOKS(prefix, bytes)                                                                                       \
+  void prefix##read##bytes(char* address) { count(__builtin_return_address(0), address, bytes, Direction::Read); } \
+  void prefix##write##bytes(char* address) { count(__builtin_return_address(0), address, bytes, Direction::Write); }
 
 extern "C" {
 HOOKS(__tsan_, 1)
 HOOKS(__tsan_, 2)
 HOOKS(__tsan_, 4)
 HOOKS(__tsan_, 8)
+HOOKS(__tsan_, 16)
 HOOKS(__tsan_unaligned_, 2)
 HOOKS(__tsan_unaligned_, 4)
 HOOKS(__tsan_unaligned_, 8)
 
-void __tsan_read16(char* address) { count_struct(__builtin_return_address(0), address, 16, Direction::Read); }
-void __tsan_write16(char* address) { count_struct(__builtin_return_address(0), address, 16, Direction::Write); }
 void __tsan_read_range(char* address, std::size_t bytes) {
-  count_struct(__builtin_return_address(0), address, bytes, Direction::Read);
+  count(__builtin_return_address(0), address, bytes, Direction::Read);
 }
 void __tsan_write_range(char* address, std::size_t bytes) {
-  count_struct(__builtin_return_address(0), address, bytes, Direction::Write);
+  count(__builtin_return_address(0), address, bytes, Direction::Write);
 }
 
 // What the host code beside the kernels needs. It runs on one thread.

@@ -92,7 +92,7 @@ const char* run_recorded(const Launch& what, const std::function<const char*()>&
 void count_access(const void* place, const void* address, std::size_t bytes, Direction direction) {
   if (!is_counting() || !in_kernel()) return;
   const bool shared = is_shared_memory(address);
-  if (address != nullptr && !shared && !is_device_memory(address, bytes)) return;  // Registers and arguments.
+  if (address != nullptr && !shared && !is_device_memory(address, bytes)) return;
   recorder->pending[{place, bytes, direction, shared}][lane()].push_back(reinterpret_cast<std::uintptr_t>(address));
 }
 

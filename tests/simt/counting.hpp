@@ -19,7 +19,12 @@ void count_warp_stop();
 void count_block_end();
 
 // The scheduler's side.
-bool in_kernel();
+inline constexpr std::size_t stack_bytes = std::size_t{256} << 10;
+inline const void* current_stack = nullptr;  ///< Of the thread that is running. It stands for registers and arguments.
+inline bool in_kernel() { return current_stack != nullptr; }
+inline bool is_on_stack(const void* address) {
+  return reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(current_stack) < stack_bytes;
+}
 bool is_shared_memory(const void* address);
 
 }  // namespace simt

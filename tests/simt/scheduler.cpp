@@ -21,8 +21,6 @@ namespace context = boost::context::detail;
 enum class Status : std::uint8_t { Ready, AtExchange, AtWarpBarrier, AtBlockBarrier, Done };
 
 struct Fiber {
-  static constexpr std::size_t stack_bytes = std::size_t{256} << 10;
-
   void* stack = std::malloc(stack_bytes);
   void* race_context = __tsan_create_fiber != nullptr ? __tsan_create_fiber(0) : nullptr;
   context::fcontext_t resume = nullptr;
@@ -100,12 +98,13 @@ void serve(context::transfer_t from) {
 
 void resume(Fiber& fiber) {
   machine.current = &fiber;
+  current_stack = fiber.stack;
   void* fake_stack = nullptr;
-  if_linked(__sanitizer_start_switch_fiber, &fake_stack, fiber.stack, Fiber::stack_bytes);
+  if_linked(__sanitizer_start_switch_fiber, &fake_stack, fiber.stack, stack_bytes);
   if_linked(__tsan_switch_to_fiber, fiber.race_context, without_ordering);
   fiber.resume = context::jump_fcontext(fiber.resume, nullptr).fctx;
   if_linked(__sanitizer_finish_switch_fiber, fake_stack, nullptr, nullptr);
-  machine.current = nullptr;
+  current_stack = nullptr;
 }
 
 void meet(Status status, char& place) {
@@ -149,9 +148,8 @@ void run_block(Crew& crew, unsigned threads) {
   for (unsigned i = 0; i < threads; ++i) {
     Fiber& fiber = crew.fibers[i];
     if (fiber.resume == nullptr || fiber.status != Status::Done) {  // New, or left behind by a failed launch.
-      if_linked(__asan_unpoison_memory_region, fiber.stack, Fiber::stack_bytes);
-      fiber.resume =
-          context::make_fcontext(static_cast<char*>(fiber.stack) + Fiber::stack_bytes, Fiber::stack_bytes, serve);
+      if_linked(__asan_unpoison_memory_region, fiber.stack, stack_bytes);
+      fiber.resume = context::make_fcontext(static_cast<char*>(fiber.stack) + stack_bytes, stack_bytes, serve);
     }
     fiber.index = i;
     fiber.block_barriers = fiber.warp_barriers = fiber.exchanges = fiber.copy_groups = 0;
@@ -202,7 +200,6 @@ const char* run_grid(unsigned blocks, unsigned threads, std::size_t shared_bytes
   return machine.failure;
 }
 
-bool in_kernel() { return machine.current != nullptr; }
 bool is_shared_memory(const void* address) {
   return reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(machine.shared) <
          machine.shared_bytes;

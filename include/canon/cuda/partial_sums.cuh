@@ -14,12 +14,13 @@ template <int V>
 struct SharedSums {
   float* memory;
   int count, pieces;
+  static constexpr int padding = 4;  ///< In runs, so that write_out finds the two fours of a run in different banks.
 
-  static constexpr Index bytes(Index count, Index pieces) { return count * pieces * V * bytes_of<float>; }
+  static constexpr Index bytes(Index count, Index pieces) { return count * (pieces + padding) * V * bytes_of<float>; }
 
   /// Channels 4 · four to 4 · four + 3 of a run.
   __device__ float* at(int row, int piece, int four) const {
-    return memory + ((row * (V / 4) + four) * pieces + piece) * 4;
+    return memory + ((row * (V / 4) + four) * (pieces + padding) + piece) * 4;
   }
 
   __device__ void clear(int piece) const {

@@ -10,6 +10,7 @@ namespace canon::detail::gpu {
 CANON_KERNEL(column_sums);
 CANON_KERNEL(column_totals);
 CANON_KERNEL(scalar_sums);
+CANON_KERNEL(scalar_total);
 CANON_KERNEL(sort_keys);
 
 /// sums[c] += Σ_r term(r, c), unless `sums` is absent.
@@ -38,10 +39,11 @@ inline void add_column_sums(const Launch& launch, View<const float> terms, View<
 }
 
 /// Each block sums every `blocks`-th run of terms, in double.
-template <class Term>
-void sum_by_blocks(const Launch& launch, Index count, Index blocks, double* sums, bool add, Term term) {
-  launch.blocks(scalar_sums, blocks, 0, [=] __device__(Index block) {
+template <class Name, class Term>
+void sum_by_blocks(const Launch& launch, Name name, Index count, Index blocks, double* sums, bool add, Term term) {
+  launch.blocks(name, blocks, 0, [=] __device__(Index block) {
     double total = 0;
+#pragma unroll 4
     for (Index i = block * block_size + thread(); i < count; i += blocks * block_size) total += term(i);
     total = cub::BlockReduce<double, block_size>(Collectives::get().doubles).Sum(total);
     if (thread() == 0) sums[block] = add ? sums[block] + total : total;
@@ -58,8 +60,8 @@ template <class Term>
 void sum_terms(const Launch& launch, Index count, double* sum, bool add, Term term) {
   const Index blocks = std::min<Index>(ceil_div(count, Index{16} * block_size), 1024);
   auto* partial = launch.arena().take<double>(blocks);
-  sum_by_blocks(launch, count, blocks, partial, false, term);
-  sum_by_blocks(launch, blocks, 1, sum, add, ElementOf{partial});
+  sum_by_blocks(launch, scalar_sums, count, blocks, partial, false, term);
+  sum_by_blocks(launch, scalar_total, blocks, 1, sum, add, ElementOf{partial});
 }
 
 /// Items in order of their keys, and in their own order where keys are equal.

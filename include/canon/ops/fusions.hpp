@@ -128,6 +128,25 @@ struct CanonGateBackward {
 
 namespace canon::detail {
 
+// The parts of a fusion may put the result where the input was. A fused kernel cannot, since it reads each row again
+// for the neighbouring tokens.
+template <class T>
+bool overwrites_input(const op::NormCanonForward<T>& op) {
+  return overlap(op.norm.x, op.canon.y);
+}
+template <class T>
+bool overwrites_input(const op::NormCanonBackward<T>& op) {
+  return overlap(op.canon.dy, op.norm.dx);
+}
+template <class T>
+bool overwrites_input(const op::CanonGateForward<T>& op) {
+  return overlap(op.canon.x, op.gate.y);
+}
+template <class T>
+bool overwrites_input(const op::CanonGateBackward<T>& op) {
+  return overlap(op.gate.dy, op.canon.dx);
+}
+
 /// Runs a fusion as its parts, with the kernels of the launch's back end.
 void run_unfused(const auto& launch, const auto& fusion) {
   fusion.unfused([&](const auto& part) { kernel(launch, part); });

@@ -43,7 +43,7 @@ void update_histories(const Launch& launch, const op::CanonForward<T>& op, const
 template <class T>
 void kernel(const Launch& launch, const op::NormCanonForward<T>& op) {
   const op::CanonForward<T>& canon = op.canon;
-  if (!can_fuse(canon) || op.norm.norm.groups > 1) return run_unfused(launch, op);
+  if (!can_fuse(canon) || overwrites_input(op) || op.norm.norm.groups > 1) return run_unfused(launch, op);
   const Index kept = canon.taps.rows - 1;
   const Index parts = launch.parts_for(canon.x.size());
   launch.for_each(parts, [&](Index part) {
@@ -71,7 +71,7 @@ void kernel(const Launch& launch, const op::NormCanonForward<T>& op) {
 template <class T>
 void kernel(const Launch& launch, const op::NormCanonBackward<T>& op) {
   const op::CanonBackward<T>& canon = op.canon;
-  if (!can_fuse(canon)) return run_unfused(launch, op);
+  if (!can_fuse(canon) || overwrites_input(op)) return run_unfused(launch, op);
   const Index cols = canon.x.cols;
   const Index size = cols / op.norm.norm.groups;
   const Index parts = launch.parts_for(canon.x.size());
@@ -186,7 +186,7 @@ void convolve_and_gate(const op::CanonGateForward<T>& op, const RowBlock& block,
 template <class T>
 void kernel(const Launch& launch, const op::CanonGateForward<T>& op) {
   const op::CanonForward<T>& canon = op.canon;
-  if (!can_fuse(canon)) return run_unfused(launch, op);
+  if (!can_fuse(canon) || overwrites_input(op)) return run_unfused(launch, op);
   const Index half = op.gate.y.cols;
   const Index parts = launch.parts_for(canon.x.size());
   const auto make_values = [&](Arena& arena) {
@@ -232,7 +232,7 @@ void convolve_and_gate_backward(const op::CanonGateBackward<T>& op, const RowBlo
 template <class T>
 void kernel(const Launch& launch, const op::CanonGateBackward<T>& op) {
   const op::CanonBackward<T>& canon = op.canon;
-  if (!can_fuse(canon)) return run_unfused(launch, op);
+  if (!can_fuse(canon) || overwrites_input(op)) return run_unfused(launch, op);
   const Index half = op.gate.dy.cols;
   const Index parts = launch.parts_for(canon.x.size());
   const PartialSums<T> dtaps(launch, canon.dtaps, parts, canon.taps.rows, canon.x.cols);

@@ -29,8 +29,7 @@ void in_tiles(const Launch& launch, Name name, const op::CanonGateForward<T>& op
 template <class T>
 void kernel(const Launch& launch, const op::CanonGateForward<T>& op) {
   launch.either(
-      suits_registers(op.canon) && !op.canon.silu && allow_vectors<widest<T>>(op.gate.y) &&
-          !overlap(op.canon.x, op.gate.y),
+      suits_registers(op.canon) && !op.canon.silu && allow_vectors<widest<T>>(op.gate.y) && !overwrites_input(op),
       [&] {
         is_decoding_step(op.canon.sequences, op.canon.x.rows) ? in_tiles<1>(launch, canon_gate_step, op)
                                                               : in_tiles<fused_tokens>(launch, canon_gate_forward, op);
@@ -80,7 +79,7 @@ void kernel(const Launch& launch, const op::CanonGateBackward<T>& op) {
   const op::CanonBackward<T>& canon = op.canon;
   launch.either(
       suits_registers(canon) && suits_registers(op.again) && !canon.silu && !op.again.history && !canon.history &&
-          !canon.dhistory && allow_vectors<widest<T>>(op.gate.dy) && !overlap(op.gate.dy, canon.dx),
+          !canon.dhistory && allow_vectors<widest<T>>(op.gate.dy) && !overwrites_input(op),
       [&] {
         op::CanonBackward<T> with_bias = canon;
         with_bias.bias = op.again.bias;  // The backward pass alone has no use for it, so a caller may have left it out.

@@ -14,11 +14,9 @@ CANON_KERNEL(norm_canon_backward);
 
 using RowTeam = Team<256>;
 
-/// Blocks read rows of their neighbours, so no fusion may write where it reads.
 template <class T, class Op>
-bool can_fuse(const op::NormForward<T>& norm, const Op& canon, View<const T> read, View<T> written) {
-  return suits_registers(canon) && !canon.silu && norm.norm.groups == 1 && suits_teams(norm.x, norm.gain, written) &&
-         !overlap(read, written);
+bool can_fuse(const op::NormForward<T>& norm, const Op& canon) {
+  return suits_registers(canon) && !canon.silu && norm.norm.groups == 1 && suits_teams(norm.x, norm.gain);
 }
 
 /// Calls finish(window, c) for each 16 bytes of channels, with the normalised inputs around a place.
@@ -66,7 +64,7 @@ void in_tiles(const Launch& launch, Name name, const op::NormCanonForward<T>& op
 template <class T>
 void kernel(const Launch& launch, const op::NormCanonForward<T>& op) {
   launch.either(
-      can_fuse(op.norm, op.canon, op.norm.x, op.canon.y),
+      can_fuse(op.norm, op.canon) && !overwrites_input(op),
       [&] {
         is_decoding_step(op.canon.sequences, op.canon.x.rows) ? in_tiles<1>(launch, norm_canon_step, op)
                                                               : in_tiles<fused_tokens>(launch, norm_canon_forward, op);
@@ -141,7 +139,8 @@ void fuse(const Launch& launch, const op::NormCanonBackward<T>& op, const SumTar
 
 template <class T>
 void kernel(const Launch& launch, const op::NormCanonBackward<T>& op) {
-  if (!can_fuse(op.again, op.canon, op.canon.dy, op.norm.dx) || op.canon.history || op.canon.dhistory)
+  if (!can_fuse(op.again, op.canon) || !suits_teams(op.norm.dx) || overwrites_input(op) || op.canon.history ||
+      op.canon.dhistory)
     return run_unfused(launch, op);
   SumTargets targets;
   const TapSums tap_sums = TapSums::of(op.canon, targets);

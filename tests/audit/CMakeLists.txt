@@ -1,0 +1,26 @@
+# What `./run gpu-audit` builds: the audit, and the tests of what it relies on. None of it is built by default.
+set(CANON_CUTLASS_INCLUDE_DIR "" CACHE PATH "CUTLASS's headers, for checking the emulator's fragment layouts")
+
+# The compiler reports each access to the hooks in simt_counting. It must keep the accesses as they are written.
+add_library(simt_counting STATIC ../simt/access_hooks.cpp)
+target_compile_options(simt_counting PRIVATE ${CANON_FLAGS})
+target_link_libraries(simt_counting PUBLIC simt)
+set(counted ${PROJECT_SOURCE_DIR}/src/kernels/cuda_bf16.cu ../simt/checks/known_kernels.cpp)
+set_source_files_properties(${counted} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "-O1;-fsanitize=thread")
+
+# Its own kernels in bf16 come before those of simt_kernels, which supplies the rest.
+file(GLOB workloads CONFIGURE_DEPENDS *.cpp)
+canon_program(gpu_audit ${workloads} ${PROJECT_SOURCE_DIR}/src/kernels/cuda_bf16.cu)
+set_source_files_properties(${workloads} PROPERTIES COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS CANON_COMPILED_CUDA_KERNELS)
+target_link_libraries(gpu_audit PRIVATE simt_counting simt_kernels)
+
+if(CANON_CUTLASS_INCLUDE_DIR)
+  # Apart from the emulator, whose headers hide some of the toolkit's.
+  add_library(cute_layouts OBJECT ../simt/checks/cute_layouts.cpp)
+  target_compile_features(cute_layouts PRIVATE cxx_std_20)
+  target_include_directories(cute_layouts SYSTEM PRIVATE ${CANON_CUTLASS_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS})
+
+  file(GLOB checks CONFIGURE_DEPENDS ../simt/checks/*_test.cpp)
+  canon_program(gpu_audit_checks ${checks} ../simt/checks/known_kernels.cpp)
+  target_link_libraries(gpu_audit_checks PRIVATE test_support simt_counting cute_layouts)
+endif()
