@@ -1,5 +1,5 @@
 // The instructions that touch memory. The sanitizers see each access as that of the thread which makes it.
-#include <canon/cuda/instructions.cuh>
+#include <simt_instructions.hpp>
 
 #include "counting.hpp"
 

@@ -1,6 +1,6 @@
 // mma.sync.aligned.m16n8k16, with the fragments of the PTX manual's "Matrix Fragments for mma.m16n8k16 with floating
 // point type". It touches only registers, so it is built without sanitizers.
-#include <canon/cuda/instructions.cuh>
+#include <simt_instructions.hpp>
 
 namespace simt {
 namespace {

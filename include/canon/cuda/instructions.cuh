@@ -1,5 +1,9 @@
-// The machine instructions that the kernels name. This is the only inline PTX, and the emulator stands in for the file.
+// The machine instructions that the kernels name. This is the only inline PTX.
 #pragma once
+
+#ifndef __CUDACC__
+#include <simt_instructions.hpp>  // The tests' emulator stands in for the rest of this file.
+#else
 
 #include <cuda_runtime.h>
 
@@ -31,7 +35,7 @@ __device__ __forceinline__ std::byte* shared_memory() {
 
 /// The integer of one, two or four words. nvcc may take a uint4 apart into four accesses, but not one of these.
 template <std::size_t Count>
-using Bits = std::conditional_t<Count == 4, __uint128_t, std::conditional_t<Count == 2, std::uint64_t, std::uint32_t>>;
+using Bits = std::conditional_t<Count == 4, __uint128_t, std::conditional_t<Count == 2, std::uint64_t, std::uint32_t> >;
 
 /// One access, at an address that is aligned to its size.
 template <std::size_t Count>
@@ -136,3 +140,4 @@ __device__ __forceinline__ void wait_for_copies() {
 }  // namespace canon::detail::gpu
 
 #undef CANON_SM80
+#endif

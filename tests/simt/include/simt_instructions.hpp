@@ -1,4 +1,4 @@
-// Stands in for the library's file of this name, which says what each instruction does.
+// Stands in for canon/cuda/instructions.cuh, which says what each instruction does.
 #pragma once
 
 #include <cuda_runtime.h>
