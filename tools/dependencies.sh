@@ -159,8 +159,9 @@ need_clang() {
   have clang++-19
 }
 
+# clang-tidy 22 skips the system's headers, and so takes half the time of 19.
 need_linters() {
-  if have apt-get; then need_packages clang-tidy-19 clang-format-19 python3-clang-19; fi
-  need_commands clang-tidy-19 clang-format-19
+  if have apt-get; then need_packages clang-tidy-22 clang-format-19 python3-clang-19; fi
+  need_commands clang-tidy-22 clang-format-19
   need_python lint
 }

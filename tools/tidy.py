@@ -38,7 +38,7 @@ def main() -> None:
                 f"--checks={EXEMPTIONS.get(Path(file).name, '')}",
                 GCC_FLAGS_ALLOWED,
             ]
-            result = subprocess.run(["clang-tidy-19", "-p", database, *options, file], capture_output=True, text=True)
+            result = subprocess.run(["clang-tidy-22", "-p", database, *options, file], capture_output=True, text=True)
             if result.returncode != 0:
                 print(result.stdout or result.stderr, flush=True)
             return result.returncode == 0

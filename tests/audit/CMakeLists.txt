@@ -14,6 +14,13 @@ canon_program(gpu_audit ${workloads} ${PROJECT_SOURCE_DIR}/src/kernels/cuda_bf16
 set_source_files_properties(${workloads} PROPERTIES COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS CANON_COMPILED_CUDA_KERNELS)
 target_link_libraries(gpu_audit PRIVATE simt_counting simt_kernels)
 
+# The build has every type for its own architecture. The limits are meant for an H100, so this adds bf16 for that.
+configure_file(${PROJECT_SOURCE_DIR}/src/kernels/cuda_bf16.cu for_sm90.cu COPYONLY)
+add_library(kernels_for_sm90 STATIC ${CMAKE_CURRENT_BINARY_DIR}/for_sm90.cu)
+set_target_properties(kernels_for_sm90 PROPERTIES CUDA_ARCHITECTURES 90-real ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_compile_options(kernels_for_sm90 PRIVATE ${CANON_CUDA_FLAGS})
+target_link_libraries(kernels_for_sm90 PRIVATE canon::cuda)
+
 if(CANON_CUTLASS_INCLUDE_DIR)
   # Apart from the emulator, whose headers hide some of the toolkit's.
   add_library(cute_layouts OBJECT ../simt/checks/cute_layouts.cpp)

@@ -65,7 +65,7 @@ TEST_CASE_METHOD(Debian, "run: an optional package that apt cannot supply keeps 
 
 TEST_CASE_METHOD(Debian, "run: a job that needs a missing tool names it") {
   lack("clang*|qemu-user");
-  for (const auto& [job, tool] : {std::pair{"lint", "needs clang-tidy-19"}, {"arm", "apt-get install qemu-user"}}) {
+  for (const auto& [job, tool] : {std::pair{"lint", "needs clang-tidy-22"}, {"arm", "apt-get install qemu-user"}}) {
     const Outcome outcome = run(job);
     CHECK(outcome.status != 0);
     check_holds(outcome.errors, tool);
