@@ -147,8 +147,10 @@ gpu_sanitize() {
   elif ! have compute-sanitizer; then
     gpu_report "$1" "left out: there is no compute-sanitizer" && return
   fi
+  local files=(kernels canon elementwise decoding attention scan experts) tags
+  printf -v tags '[#%s_test],' "${files[@]}"
   gpu_stage "$1" sanitizer.log "${sanitizer[@]}" "$work/${backend}_tests" --durations yes --filenames-as-tags \
-    '[#kernels_test]'
+    "${tags%,}"
 }
 
 gpu_stages() {

@@ -47,6 +47,7 @@ TEST_CASE_METHOD(Card, "run gpu: every stage runs, and leaves few files") {
                 "time-block", "time-training", "full-grid", "peer-models", "memcheck", "racecheck"});
   check_holds(calls(), "-DCMAKE_CUDA_ARCHITECTURES=90-real\n");
   check_holds(calls(), "compute-sanitizer --tool memcheck --error-exitcode 1");
+  check_holds(calls(), "--filenames-as-tags [#kernels_test],[#canon_test],");
   check_holds(read_file(output / "tests.log"), "tests that require a card: 1");
   CHECK(read_file(table) == read_file(output / "results.txt") + read_file(output / "comparison.txt"));
   CHECK(std::distance(fs::directory_iterator(output), {}) == 6);

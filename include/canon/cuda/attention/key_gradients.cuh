@@ -26,10 +26,10 @@ class KeyGradientBlock {
   using QueryTile = Tile<T, queries, Channels>;
   using Weights = Fragments<T, warp_keys, queries>;
   /// Each warp's keys or values, two stages of q, dy and their terms, and each pair's weights.
-  static constexpr int stage_bytes = 2 * QueryTile::bytes + 2 * queries * sizeof(float);
+  static constexpr int stage_bytes = 2 * QueryTile::bytes + 2 * sizeof(Floats<queries>);
   static constexpr int first_stage = threads / warp_size * KeyTile::bytes;
   static constexpr int first_weights = first_stage + 2 * stage_bytes;
-  static constexpr int bytes = first_weights + threads / 2 * sizeof(Weights);
+  static constexpr int bytes = first_weights + sizeof(Weights) * threads / 2;
 
   __device__ __forceinline__ KeyGradientBlock(const BackwardCall<T>& call, const View<float>& terms,
                                               const HeadTile& tile)

@@ -116,7 +116,8 @@ class BlockProduct {
   __device__ __forceinline__ static int first_row() { return warp() / warps_across * Tiling::warp_rows; }
   __device__ __forceinline__ static int first_col() { return warp() % warps_across * Tiling::warp_cols; }
   __device__ __forceinline__ static A a_tile(int stage) {
-    return {{reinterpret_cast<T*>(shared_memory() + stage * stage_bytes)}};
+    const int offset = stage * stage_bytes;
+    return {{reinterpret_cast<T*>(shared_memory() + offset)}};
   }
   __device__ __forceinline__ static B b_tile(int stage) { return {{&a_tile(stage).stored(A::Storage::rows, 0)}}; }
 
