@@ -16,7 +16,7 @@ template <class T = Bf16, class Case>
 void add_case(const std::string& name, const std::string& dimensions, const Case& spec, const Cost& forward,
               const Cost& backward = {}) {
   using Checked = DeviceKernel<T, Cuda, Case>;
-  constexpr bool has_backward = Kernel<float, Case>::has_backward;
+  constexpr bool has_backward = Kernel<double, Case>::has_backward;
   // The forward benchmark hands its kernel on to the backward one, which frees it.
   const auto kept = std::make_shared<std::shared_ptr<Checked>>();
   const auto add_pass = [&](const std::string& work, void (Checked::*run)(), const Cost& cost, bool keep) {
