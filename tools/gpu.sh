@@ -18,7 +18,7 @@ usage: ./run gpu [TABLE] [OPTIONS]
   --emulator             rehearse with the emulator in place of the card; its timings mean nothing
 
 The stages are configure, peers, build-tests, tests, build-timings, time-canon, time-kernels, time-block,
-time-training, full-grid, peer-models, memcheck and racecheck.
+time-training, peer-models, memcheck, full-grid and racecheck.
 END
 }
 
@@ -171,10 +171,10 @@ gpu_stages() {
   gpu_timings time-kernels "-$canon|^llama_block|^training_step"
   gpu_timings time-block '^llama_block'
   gpu_timings time-training '^training_step'
-  gpu_ctest full-grid -R 'full grid: '
   gpu_peers peer-models models
   gpu_compare
   gpu_sanitize memcheck
+  gpu_ctest full-grid -R 'full grid: '
   gpu_sanitize racecheck
 }
 

@@ -23,7 +23,7 @@ void add_case(const std::string& name, const std::string& dimensions, const Case
     add_benchmark(work + "/" + dimensions, sizes.runs, [=](benchmark::State& state) {
       auto kernel = std::exchange(*kept, nullptr);
       if (!kernel) {
-        kernel = std::make_shared<Checked>(spec, Timer::get().gpu);
+        kernel = std::make_shared<Checked>(spec, Timer::get().gpu, 0, Cpu({.threads = 8}));
         kernel->check();
       }
       measure_on_gpu(state, {.work = work, .shape = dimensions}, [&] { (*kernel.*run)(); }, cost);

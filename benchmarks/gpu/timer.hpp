@@ -50,9 +50,10 @@ class Timer {
 
   const Cuda gpu{new_stream()};  ///< Not on the default stream, which cannot be captured.
 
-  /// The flush also keeps the card busy while the host queues the work.
+  /// Flushing many times keeps the card busy while the host queues the work. The peers do the same.
   double seconds(const std::function<void()>& work) const {
-    gpu.zero(flush_);
+    constexpr int flushes = 24;
+    for (int i = 0; i < flushes; ++i) gpu.zero(flush_);
     check(cudaEventRecord(start_, gpu.stream()), "record an event");
     work();
     check(cudaEventRecord(stop_, gpu.stream()), "record an event");

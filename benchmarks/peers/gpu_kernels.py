@@ -149,11 +149,10 @@ def measure(peer: Peer, timer: Timer) -> Iterator[Figure]:
     if not (y[:, : peer.checked_tokens] - expected).abs().max() <= bound:
         raise ValueError("wrong output")
 
-    times = {"forward": timer.microseconds(partial(peer.form, *inputs))}
-    if has_backward:
+    # Each figure is given as soon as it is known, since a peer's backward pass may fail or run out of time.
+    for i, direction in enumerate(("forward", "backward") if has_backward else ("forward",)):
         backward = partial(torch.autograd.grad, y, inputs, torch.randn_like(y), retain_graph=True)
-        times["backward"] = timer.microseconds(backward)
-    for i, (direction, time) in enumerate(times.items()):
+        time = timer.microseconds(partial(peer.form, *inputs) if direction == "forward" else backward)
         if peer.passes:
             rate, unit = 100 * peer.passes[i] / 2 * timer.copy_microseconds(inputs[-1].nbytes) / time, "% of copy"
         else:

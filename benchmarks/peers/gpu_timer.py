@@ -13,6 +13,8 @@ from gpu_table import Figure
 # Checks some work, and then times it.
 Job = Callable[[], Iterator[Figure]]
 
+FLUSHES = 24
+
 
 @dataclass(frozen=True)
 class Sizes:
@@ -43,7 +45,9 @@ class Timer:
         self.in_graphs: list[object] = []  # A graph does not keep its tensors alive.
 
     def once(self, work: Callable[[], object]) -> float:
-        self.flush.zero_()
+        # Flushing many times keeps the card busy while Python queues the work, so the events time the card alone.
+        for _ in range(FLUSHES):
+            self.flush.zero_()
         if not self.flush.is_cuda:
             begin = time.perf_counter()
             work()

@@ -38,7 +38,6 @@ void norm_canon_backward(Stage& s) {
   const op::NormForward<Bf16> norm{
       .x = s.operand(s.tokens, width), .gain = s.operand(1, width), .y = s.matrix(s.tokens, width)};
   const View<Bf16> dnormed = s.matrix(s.tokens, width);
-  s.allow_partial_sums(5 * width);
   s.run(op::NormCanonBackward<Bf16>{.again = norm,
                                     .canon = backward(s, norm.y, s.operand(s.tokens, width), dnormed),
                                     .norm = {.x = norm.x,
@@ -95,18 +94,21 @@ Workload by_columns(const char* name, void (*run)(Stage&), Index slice) {
   return {.name = name, .gates = {.most_registers = 128, .most_block_traffic = 1.05}, .slice = slice, .run = run};
 }
 
-/// A norm's blocks have few tokens, so they rely on L2 for the rows that they share.
-Workload by_rows(const char* name, void (*run)(Stage&), Index slice) {
-  return {.name = name, .gates = {.most_registers = 128, .most_launch_traffic = 1.05}, .slice = slice, .run = run};
-}
-
 const Added<Workload> canon_workloads{
     by_columns("Canon, forward", canon_forward<false>, 512),
     by_columns("Canon, backward", canon_backward<false>, full_tokens),
     by_columns("Canon with SiLU, forward", canon_forward<true>, 512),
     by_columns("Canon with SiLU, backward", canon_backward<true>, 1152),
-    by_rows("norm + Canon, forward", norm_canon_forward, 256),
-    by_rows("norm + Canon, backward", norm_canon_backward, full_tokens),
+    // A block takes whole rows of four tokens, so it reads three more, the taps and the gain from L2.
+    {.name = "norm + Canon, forward",
+     .gates = {.most_registers = 128, .most_block_traffic = 2, .most_launch_traffic = 1.05},
+     .slice = 256,
+     .run = norm_canon_forward},
+    // 264 blocks each write five rows of partial sums in fp32, which are then read. That alone adds 32%.
+    {.name = "norm + Canon, backward",
+     .gates = {.most_registers = 128, .most_block_traffic = 1.46, .most_launch_traffic = 1.33},
+     .slice = full_tokens,
+     .run = norm_canon_backward},
     by_columns("Canon + RoPE, halves, forward", canon_rotate_forward<RopePairs::Halves>, 256),
     by_columns("Canon + RoPE, halves, backward", canon_rotate_backward<RopePairs::Halves>, 576),
     by_columns("Canon + RoPE, neighbours, forward", canon_rotate_forward<RopePairs::Adjacent>, 256),

@@ -32,7 +32,6 @@ void norm_forward(Stage& s) {
 /// As in a block, where the stream already has a gradient.
 template <Index Groups>
 void norm_backward(Stage& s) {
-  s.allow_partial_sums(width / Groups);
   s.run(op::NormBackward<Bf16>{.x = s.operand(s.tokens, width),
                                .gain = s.operand(1, width / Groups),
                                .dy = s.operand(s.tokens, width),
@@ -87,8 +86,14 @@ const Added<Workload> elementwise_workloads{
     elementwise("gate, forward", gate_forward),
     elementwise("gate, backward", gate_backward),
     // Each block of two tokens reads the gain, from L2.
-    {.name = "norm, forward", .gates = {.most_registers = 64, .most_launch_traffic = 1.05}, .run = norm_forward<1>},
-    elementwise("norm, backward", norm_backward<1>, full_tokens),
+    {.name = "norm, forward",
+     .gates = {.most_registers = 64, .most_block_traffic = 1.25, .most_launch_traffic = 1.05},
+     .run = norm_forward<1>},
+    // 264 blocks each write a row of partial sums in fp32, which is then read. That alone adds 6.4%.
+    {.name = "norm, backward",
+     .gates = {.most_registers = 64, .most_block_traffic = 1.09, .most_launch_traffic = 1.07},
+     .slice = full_tokens,
+     .run = norm_backward<1>},
     elementwise("norm of each head, forward", norm_forward<heads>),
     elementwise("norm of each head, backward", norm_backward<heads>, 1024),
     elementwise("RoPE, halves", rotate<RopePairs::Halves>),

@@ -1,4 +1,4 @@
-// The gates: limits on counts that need no card. docs/cuda.md gives the reason for each.
+// The gates: limits on counts that need no card. docs/cuda-kernels.md gives the reason for each.
 #pragma once
 
 #include "machine_code.hpp"

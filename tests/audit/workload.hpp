@@ -45,9 +45,6 @@ class Stage {
     least_bytes += passes * rows * cols * detail::bytes_of<T>;
     return matrix<T>(rows, cols);
   }
-  /// A sum over tokens with no atomics, by blocks that take whole rows: each of the 264 writes `cols` partial sums,
-  /// which are then read.
-  void allow_partial_sums(Index cols) { least_bytes += least_blocks * 2 * cols * detail::bytes_of<float>; }
 
   template <class Op>
   void run(const Op& op) {

@@ -31,8 +31,8 @@ inline bool no_card() {
 
 /// A device on a stream of its own, with so few blocks that their loops over further work are always tested.
 inline const canon::Cuda& test_device() {
+  static cudaStream_t stream = nullptr;  // It lasts as long as the program.
   static const canon::Cuda gpu = [] {
-    cudaStream_t stream = nullptr;
     canon::detail::check(cudaStreamCreate(&stream), "create a stream");
     return canon::Cuda(stream, 5);
   }();

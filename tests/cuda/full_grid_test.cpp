@@ -25,7 +25,8 @@ Sizes model_sizes() {
 
 template <class T = Bf16, class Case>
 void check_uncapped(const Case& spec) {
-  CHECK_NOTHROW(DeviceKernel<T, Cuda, Case>(spec, Cuda()).check());
+  const Cpu cpu({.threads = is_emulated() ? 1 : 8});
+  CHECK_NOTHROW(DeviceKernel<T, Cuda, Case>(spec, Cuda(), 0, cpu).check());
 }
 
 }  // namespace

@@ -89,10 +89,11 @@ template <class T>
 __device__ __forceinline__ void multiply_add(float& d0, float& d1, float& d2, float& d3,
                                              const std::array<std::uint32_t, 4>& a, std::uint32_t b0,
                                              std::uint32_t b1) {
-#define CANON_MMA(type)                                                                                             \
-  CANON_SM80(asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, " \
-                 "{%8, %9}, {%0, %1, %2, %3};" : "+f"(d0),                                                          \
-                 "+f"(d1), "+f"(d2), "+f"(d3) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1)))
+#define CANON_MMA(type)                                                                                               \
+  CANON_SM80(                                                                                                         \
+      asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, " \
+                   "{%8, %9}, {%0, %1, %2, %3};" : "+f"(d0),                                                          \
+                   "+f"(d1), "+f"(d2), "+f"(d3) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1)))
   static_assert(sizeof(T) == 2);
   if constexpr (std::same_as<T, Bf16>) {
     CANON_MMA("bf16");

@@ -104,7 +104,8 @@ void check_scan(const Arguments& arguments, const op::ScanTensors<const T>& in, 
 
 namespace canon::op {
 
-/// Runs the recurrence of ScanForm. No output may overlap another argument.
+/// Runs the recurrence of ScanForm. No output may overlap another argument. On CUDA in F16, the state must stay within
+/// that type's range, since it is rounded to be multiplied.
 template <class T>
 struct ScanForward {
   ScanTensors<const T> in{};     ///< A row for each token.

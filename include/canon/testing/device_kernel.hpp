@@ -64,9 +64,9 @@ class DeviceKernel {
   /// gradients are held to.
   static constexpr double tolerance = std::same_as<T, Bf16> ? 4 * 0x1p-8 : std::same_as<T, F16> ? 4 * 0x1p-11 : 1e-4;
 
-  /// Uploads random operands. With a `gap`, every matrix is strided and misaligned.
-  DeviceKernel(const Case& spec, const Device& device, Index gap = 0)
-      : case_(spec), shapes_(spec.shapes()), device_(device), host_(spec) {
+  /// Uploads random operands. With a `gap`, every matrix is strided and misaligned. `cpu` finds the expected values.
+  DeviceKernel(const Case& spec, const Device& device, Index gap = 0, const Cpu& cpu = {})
+      : case_(spec), shapes_(spec.shapes()), device_(device), host_(spec, cpu) {
     const Operands<double> host = host_.operands();
     for (std::size_t i = 0; i < shapes_.inputs.size(); ++i) {
       operands_.in.at(i) = mirror(stored_, host.in.at(i), gap);
