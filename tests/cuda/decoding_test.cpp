@@ -299,9 +299,7 @@ TEST_CASE("a norm of heads and its gate are one launch") {
   const std::vector<std::string> one{"norm_gate_forward"};
   check_step(StepNormGate{.rows = 1, .size = 256, .norm = {.groups = 3}}, one);
   check_step(StepNormGate{.rows = 5, .size = 136, .norm = {.eps = 0.2, .groups = 2, .scale = 0.7, .offset = 1}}, one);
-  const std::vector<std::string> widest = check_step_in<Bf16>(StepNormGate{.rows = 2, .size = 512, .norm = {}}, 1);
-  if (is_emulated()) CHECK(widest == one);
-  check_step_avoids(StepNormGate{.rows = 2, .size = 520, .norm = {}}, one[0]);
+  check_step(StepNormGate{.rows = 2, .size = 2056, .norm = {}}, one);
   check_step_avoids(StepNormGate{.rows = 2, .size = 12, .norm = {.groups = 2}}, one[0]);
   check_step_avoids(StepNormGate{.rows = 2, .size = 16, .norm = {}}, one[0], 1);
 }

@@ -1,4 +1,4 @@
-// The fusions of ops/decoding.hpp. A dry run, and any call that does not suit a fused kernel, runs as its parts.
+// The fusions of ops/decoding.hpp. A call that does not suit a fused kernel runs as its parts.
 #pragma once
 
 #include <canon/cuda/activation.cuh>
@@ -8,6 +8,7 @@
 #include <canon/cuda/linear.cuh>
 #include <canon/cuda/norm.cuh>
 #include <canon/cuda/scan.cuh>
+#include <canon/cuda/scan_step.cuh>
 #include <canon/ops/decoding.hpp>
 #include <canon/ops/fusions.hpp>
 
@@ -37,135 +38,72 @@ void kernel(const Launch& launch, const op::DeltaScanForward<T>& op) {
   by_steps ? ScanStep<T>::run(launch, op) : run_unfused(launch, op);
 }
 
-/// 16 bytes of one convolution's channels for one token, with its taps and history in registers.
+/// The output of a window's one token.
 template <class T>
-class ConvolutionStep {
- public:
-  static constexpr int most_taps = 4;
-
-  static bool suits(const op::CanonForward<T>& op) {
-    return op.taps.rows <= most_taps && allow_vectors<widest<T>>(op.x, op.taps, op.y, op.history, op.bias);
-  }
-
-  __device__ __forceinline__ ConvolutionStep(const op::CanonForward<T>& op, Index slot, Index column)
-      : op_(op), kept_(static_cast<int>(op.taps.rows) - 1),
-        history_(slot_rows(op.history, slot, kept_).columns(column, widest<T>)) {
-#pragma unroll
-    for (int back = 0; back < most_taps; ++back) {
-      if (back <= kept_) taps_[back] = load_packed(&op.taps(kept_ - back, column));
-      if (back > 0 && back <= kept_ && history_) inputs_[back] = load_packed(history_.row(kept_ - back));
-    }
-    if (op.bias) bias_ = load_packed(&op.bias(0, column));
-  }
-
-  /// Takes the token, and returns its output.
-  __device__ __forceinline__ Packed<T> operator()(const Packed<T>& x) {
-    inputs_[0] = x;
-    Floats<widest<T>> y = bias_.floats();
-#pragma unroll
-    for (int back = most_taps - 1; back >= 0; --back) {
-      if (back > kept_) continue;
-#pragma unroll
-      for (int i = 0; i < widest<T>; ++i) y[i] += taps_[back][i] * inputs_[back][i];
-    }
-#pragma unroll
-    for (int i = 0; i < widest<T>; ++i) {
-      if (op_.silu) y[i] = activation(Activation::Silu, y[i]).value;
-      if (op_.residual) y[i] += x[i];
-    }
-    return Packed<T>::of(y);
-  }
-
-  /// This is a step of its own so that no store holds back the loads of another convolution.
-  __device__ __forceinline__ void keep_history() const {
-#pragma unroll
-    for (int back = 1; back < most_taps; ++back) {
-      if (back <= kept_ && history_) store_packed(history_.row(kept_ - back), inputs_[back - 1]);
-    }
-  }
-
- private:
-  const op::CanonForward<T>& op_;
-  int kept_;
-  View<T> history_;
-  std::array<Packed<T>, most_taps> taps_, inputs_;  // By how many tokens back they lie.
-  Packed<T> bias_;
-};
-
-/// y = second(first(x)), for sequences of one token or none. A thread takes 16 bytes of channels.
-template <class T>
-void kernel(const Launch& launch, const op::CanonPairForward<T>& op) {
-  using Block = Shape<64, 8>;
-  const View<const T> x = op.first.x;
-  if (launch.is_measuring() || longest_of(op.first.sequences, x.rows) != 1 || !ConvolutionStep<T>::suits(op.first) ||
-      !ConvolutionStep<T>::suits(op.second))
-    return run_unfused(launch, op);
-  const DeviceSequences sequences = upload(launch, op.first.sequences, x.rows);
-  const int across = static_cast<int>(ceil_div(x.cols, Block::threads * widest<T>));
-  launch.tiles<Block>(canon_pair_step, sequences.count * across, 0, [=] __device__(int block) {
-    const Sequence sequence = sequences.at(block / across);
-    const Index column = (Index{block % across} * Block::threads + thread()) * widest<T>;
-    if (column >= x.cols || sequence.length == 0) return;
-    ConvolutionStep<T> first(op.first, sequence.slot, column);
-    ConvolutionStep<T> second(op.second, sequence.slot, column);
-    store_packed(&op.second.y(sequence.first, column), second(first(load_packed(&x(sequence.first, column)))));
-    first.keep_history();
-    second.keep_history();
-  });
+__device__ __forceinline__ Rows<T, 1> convolve_token(const op::CanonForward<T>& op, const Taps<T>& taps,
+                                                     const Window<T, 1>& x) {
+  if (!op.silu) return make_rows<T, 1>([&](int r, int i) { return taps.forward(x, r, i); });
+  return make_rows<T, 1>(
+      [&](int r, int i) { return silu(taps.forward(x, r, i)).value + (op.residual ? x[halo][i] : 0); });
 }
 
-/// A warp holds a group of the norm in registers, in this many pieces of 16 bytes for each lane.
-inline constexpr int norm_gate_pieces = 2;
-
-/// y = silu(gate) ⊙ scale · (gain + offset) ⊙ x / √(mean(x²) + eps), for `size` channels of a row, by one warp.
+/// y = second(first(x)), for sequences of one token or none. All of a thread's loads come before its first store.
 template <class T>
-__device__ __forceinline__ void norm_and_gate(const op::NormGateForward<T>& op, Index row, Index first, int size) {
-  constexpr int piece = widest<T>;
-  std::array<Packed<T>, norm_gate_pieces> x, gate, gain;
-#pragma unroll
-  for (int p = 0; p < norm_gate_pieces; ++p) {
-    const int c = (p * warp_size + lane()) * piece;
-    if (c >= size) continue;
-    x[p] = load_packed(&op.norm.x(row, first + c));
-    gate[p] = load_packed(&op.gate.x(row, first + c));
-    gain[p] = load_packed(&op.norm.gain(0, c));
-  }
-  float squares = 0;
-#pragma unroll
-  for (int i = 0; i < norm_gate_pieces * piece; ++i) squares += x[i / piece][i % piece] * x[i / piece][i % piece];
-  const op::Norm& norm = op.norm.norm;
-  const float factor = static_cast<float>(norm.scale) /
-                       sqrtf(warp_reduce(squares, Plus{}) / static_cast<float>(size) + static_cast<float>(norm.eps));
-#pragma unroll
-  for (int p = 0; p < norm_gate_pieces; ++p) {
-    const int c = (p * warp_size + lane()) * piece;
-    if (c >= size) continue;
-    Floats<piece> y;
-#pragma unroll
-    for (int i = 0; i < piece; ++i) {
-      y[i] = activation(Activation::Silu, gate[p][i]).value * x[p][i] * factor *
-             (gain[p][i] + static_cast<float>(norm.offset));
-    }
-    store<piece>(&op.gate.y(row, first + c), y);
-  }
+void convolve_twice(const Launch& launch, const op::CanonPairForward<T>& op) {
+  const auto body = [=] __device__(const TokenTile& tile, Index c) {
+    const Place place = Place::of(tile.sequence, 0);
+    const Taps<T> first(op.first, c);
+    const Taps<T> second(op.second, c);
+    const History<T, 1> history(op.second, tile);
+    Window<T, 1> between;
+    history.read(between, c);
+    between[halo] = convolve_token(op.first, first, take_window<1>(op.first, tile, c))[0];
+    history.write(between, place, c);
+    store_rows(op.second.y, place, c, convolve_token(op.second, second, between));
+  };
+  for_forward_tiles<1>(launch, canon_pair_step, op.first, op.first.x.cols, body);
+}
+
+template <class T>
+void kernel(const Launch& launch, const op::CanonPairForward<T>& op) {
+  launch.either(
+      suits_registers(op.first) && suits_registers(op.second) && is_decoding_step(op.first.sequences, op.first.x.rows),
+      [&] { convolve_twice(launch, op); }, [&] { run_unfused(launch, op); });
+}
+
+/// y = silu(gate) ⊙ norm(x). A team takes one group of `size` channels of one token.
+template <class T>
+void normalize_and_gate(const Launch& launch, const op::NormGateForward<T>& op, int size) {
+  using Block = Team<256>;
+  using Inputs = Rows<T, 3>;  // x, the gate and the gain.
+  const NormFormula norm(op.norm.norm, size);
+  const Block team = Block::for_row<T>(size);
+  const Index rows = op.norm.x.rows;
+  const Index groups = op.norm.norm.groups;
+  const auto body = [=] __device__(int block) {
+    const NormItem<1> item(block * team.in_block() + team.index(), rows, groups, size);
+    const auto read = [&](int c) {
+      return Inputs{load_rows<1>(op.norm.x, item.place, item.column + c)[0],
+                    load_rows<1>(op.gate.x, item.place, item.column + c)[0], load_packed(&op.norm.gain(0, c))};
+    };
+    const auto finish = [&](const Inputs& in, int c, const Floats<1>& squares) {
+      store_rows(op.gate.y, item.place, item.column + c, make_rows<T, 1>([&](int, int i) {
+                   return in[0][i] * norm.factor(squares[0]) * silu(in[1][i]).value * (in[2][i] + norm.offset);
+                 }));
+    };
+    team.over_row<T, 1>(
+        size, read, [](const Inputs& in, Floats<1>& squares) { add_squares(Rows<T, 1>{in[0]}, squares); }, finish);
+  };
+  launch.tiles<Shape<Block::threads, 4>>(norm_gate_forward, ceil_div(rows * groups, team.in_block()),
+                                         Block::shared_bytes, body);
 }
 
 template <class T>
 void kernel(const Launch& launch, const op::NormGateForward<T>& op) {
-  using Block = Shape<256, 4>;
-  constexpr int warps = Block::threads / warp_size;
   const op::NormForward<T>& norm = op.norm;
-  const Index size = norm.x.cols / norm.norm.groups;
-  if (launch.is_measuring() || op.gate.function != Activation::Silu || !norm.gain ||
-      size > Index{norm_gate_pieces} * warp_size * widest<T> || norm.x.rows * norm.norm.groups >= Index{1} << 31 ||
-      !allow_vectors<widest<T>>(norm.x, norm.gain, op.gate.x, op.gate.y))
-    return run_unfused(launch, op);
-  const auto groups = static_cast<unsigned>(norm.norm.groups);
-  const auto count = static_cast<unsigned>(norm.x.rows) * groups;
-  launch.tiles<Block>(norm_gate_forward, ceil_div(count, warps), 0, [=] __device__(int block) {
-    const auto i = static_cast<unsigned>(block * warps + warp());
-    if (i < count) norm_and_gate(op, i / groups, i % groups * size, static_cast<int>(size));
-  });
+  launch.either(
+      op.gate.function == Activation::Silu && norm.gain && suits_teams(norm.x, norm.gain, op.gate.x, op.gate.y),
+      [&] { normalize_and_gate(launch, op, static_cast<int>(norm.gain.cols)); }, [&] { run_unfused(launch, op); });
 }
 
 }  // namespace canon::detail::gpu

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <bit>
+#include <canon/cuda/norm.cuh>
 #include <canon/cuda/sequences.cuh>
 #include <canon/ops/decoding.hpp>
 
@@ -59,18 +60,18 @@ class ScanStep {
     const op::ScanForm& form = op_.scan.form;
     const int heads = static_cast<int>(form.heads);
     const Sequence sequence = sequences_.at(block / strips_ / heads);
-    const Place place{.head = block / strips_ % heads, .first_column = block % strips_ * strip_width()};
-    const int column = place.first_column + first_in_strip();
+    const HeadStrip strip{.head = block / strips_ % heads, .first_column = block % strips_ * strip_width()};
+    const int column = strip.first_column + first_in_strip();
     const bool is_kept = op_.scan.state && sequence.slot != no_slot && band() < bands_ && column < form.value_dim;
-    const Index first_row = (sequence.slot * heads + place.head) * form.key_dim + band() * StepShape::rows;
+    const Index first_row = (sequence.slot * heads + strip.head) * form.key_dim + band() * StepShape::rows;
 
-    State state{};
+    Held state{};
 #pragma unroll
     for (int i = 0; i < StepShape::rows; ++i) {
       if (is_kept) state[i] = load<StepShape::cols>(&op_.scan.state(first_row + i, column));
     }
 #pragma unroll 1
-    for (Index row = sequence.first; row < sequence.first + sequence.length; ++row) advance(state, place, row);
+    for (Index row = sequence.first; row < sequence.first + sequence.length; ++row) advance(state, strip, row);
 #pragma unroll
     for (int i = 0; i < StepShape::rows; ++i) {
       if (is_kept) store<StepShape::cols>(&op_.scan.state(first_row + i, column), state[i]);
@@ -79,16 +80,16 @@ class ScanStep {
 
  private:
   using Columns = Floats<StepShape::cols>;
-  using Rows = Floats<StepShape::rows>;
-  using State = std::array<Columns, StepShape::rows>;
+  using BandRows = Floats<StepShape::rows>;
+  using Held = std::array<Columns, StepShape::rows>;
 
-  struct Place {
+  struct HeadStrip {
     int head, first_column;
   };
 
   /// What a thread reads for one token. The last two are the head's weights, if the inputs are raw.
   struct TokenInputs {
-    Rows q, k;
+    BandRows q, k;
     float v, g, beta, step_bias, log_rate;
   };
 
@@ -111,7 +112,8 @@ class ScanStep {
         v_(op.scan.in.v, form().value_dim, form().heads),
         g_(is_raw() ? op.step.x : op.scan.in.g, form().decay_dim(), form().heads),
         beta_(for_heads(is_raw() ? op.strength.x : op.scan.in.beta)), step_bias_(for_heads(op.step.bias)),
-        log_rate_(for_heads(op.decay.parameter)), bands_(static_cast<int>(form().key_dim / StepShape::rows)),
+        log_rate_(for_heads(op.decay.parameter)), query_norm_(op.query.norm, form().key_dim),
+        key_norm_(op.key.norm, form().key_dim), bands_(static_cast<int>(form().key_dim / StepShape::rows)),
         band_bits_(std::countr_zero(StepShape::threads /
                                     std::bit_ceil(static_cast<unsigned>(std::max(bands_, +StepShape::least_bands))))),
         strips_(static_cast<int>(ceil_div(form().value_dim, strip_width()))) {}
@@ -130,7 +132,7 @@ class ScanStep {
   __device__ static StepShape::Shared& shared() { return *reinterpret_cast<StepShape::Shared*>(shared_memory()); }
 
   /// A thread with no rows reads the last band's, and nothing uses its results.
-  __device__ __forceinline__ Rows band_of(const Input& input, Index row, int head) const {
+  __device__ __forceinline__ BandRows band_of(const Input& input, Index row, int head) const {
     return load<StepShape::rows>(input.at(row, head) + std::min(band(), bands_ - 1) * StepShape::rows);
   }
 
@@ -145,36 +147,24 @@ class ScanStep {
             .log_rate = widen(*log_rate_.at(0, head))};
   }
 
-  __device__ __forceinline__ Rows decays(const TokenInputs& token, Index row, int head) const {
-    Rows factors;
+  __device__ __forceinline__ BandRows decays(const TokenInputs& token, Index row, int head) const {
     if (form().decay_per_channel) {
-      factors = band_of(g_, row, head);
-#pragma unroll
-      for (float& factor : factors) factor = expf(factor);
-    } else {
-      const float z = token.g + token.step_bias;
-      const float all = expf(is_raw() ? -expf(token.log_rate) * (fmaxf(z, 0) + log1pf(expf(-fabsf(z)))) : token.g);
-#pragma unroll
-      for (float& factor : factors) factor = all;
+      const BandRows g = band_of(g_, row, head);
+      return make_floats<StepShape::rows>([&](int i) { return expf(g[i]); });
     }
-    return factors;
+    const float z = token.g + token.step_bias;
+    const float all = expf(is_raw() ? -expf(token.log_rate) * (fmaxf(z, 0) + log1pf(expf(-fabsf(z)))) : token.g);
+    return make_floats<StepShape::rows>([&](int) { return all; });
   }
 
-  /// What a norm multiplies a head by, given the sum of its squares.
-  __device__ __forceinline__ float norm_factor(const op::Norm& norm, float squares) const {
-    if (!is_raw()) return 1;
-    return static_cast<float>(norm.scale) /
-           sqrtf(squares / static_cast<float>(form().key_dim) + static_cast<float>(norm.eps));
-  }
-
-  __device__ __forceinline__ void advance(State& state, const Place& place, Index row) const {
-    const int column = place.first_column + thread();
-    const TokenInputs token = read_token(row, place.head, column);
-    decay_and_read(state, decays(token, row, place.head), token.q, token.k);
+  __device__ __forceinline__ void advance(Held& state, const HeadStrip& strip, Index row) const {
+    const int column = strip.first_column + thread();
+    const TokenInputs token = read_token(row, strip.head, column);
+    decay_and_read(state, decays(token, row, strip.head), token.q, token.k);
     __syncthreads();
     if (thread() < strip_width()) {
       const float y = finish_column(token.v, is_raw() ? sigmoid(token.beta) : op_.scan.in.beta ? token.beta : 1);
-      if (column < v_.size) put(op_.scan.y, row, Index{place.head} * v_.size + column, y);
+      if (column < v_.size) put(op_.scan.y, row, Index{strip.head} * v_.size + column, y);
     }
     __syncthreads();
     const Columns u = load<StepShape::cols>(&shared().updates[first_in_strip()]);
@@ -185,7 +175,8 @@ class ScanStep {
     }
   }
 
-  __device__ __forceinline__ void decay_and_read(State& state, const Rows& decay, const Rows& q, const Rows& k) const {
+  __device__ __forceinline__ void decay_and_read(Held& state, const BandRows& decay, const BandRows& q,
+                                                 const BandRows& k) const {
     Columns by_key{};
     Columns by_query{};
     Floats<4> dots{};
@@ -217,15 +208,17 @@ class ScanStep {
       const Floats<4> more = load<4>(shared().dots[i].data());
       dots = {dots[0] + more[0], dots[1] + more[1], dots[2] + more[2]};
     }
-    const float key_factor = norm_factor(op_.key.norm, dots[1]);
+    const float key_factor = is_raw() ? key_norm_.factor(dots[1]) : 1;
     const float u = key_factor * beta * (form().delta_rule ? v - key_factor * by_key : v);
     shared().updates[thread()] = u;
-    return static_cast<float>(form().scale) * norm_factor(op_.query.norm, dots[2]) * (by_query + dots[0] * u);
+    const float query_factor = is_raw() ? query_norm_.factor(dots[2]) : 1;
+    return static_cast<float>(form().scale) * query_factor * (by_query + dots[0] * u);
   }
 
   op::DeltaScanForward<T> op_;
   DeviceSequences sequences_;
   Input q_, k_, v_, g_, beta_, step_bias_, log_rate_;
+  NormFormula query_norm_, key_norm_;
   int bands_;
   int band_bits_;  // The threads of a band are 2 to this power.
   int strips_;
