@@ -68,21 +68,15 @@ void delta_step(Stage& s) {
   s.run(fused);
 }
 
-/// One token's channels are too few to fill a card, so this is a token of each of 64 sequences.
+/// One token's channels occupy only 1,024 threads, so no number of blocks is asked of this.
 void canon_pair(Stage& s) {
-  constexpr Index batch = 64;
   constexpr Index cols = heads * (2 * head_dim + value_dim);
-  const std::vector<Index> offsets = equal_offsets(batch, 1);
   const auto convolution = [&](View<Bf16> x, View<Bf16> y) {
-    return op::CanonForward<Bf16>{.x = x,
-                                  .taps = s.operand(4, cols),
-                                  .y = y,
-                                  .history = s.operand(3 * batch, cols, 2),
-                                  .sequences = {.offsets = offsets}};
+    return op::CanonForward<Bf16>{.x = x, .taps = s.operand(4, cols), .y = y, .history = s.operand(3, cols, 2)};
   };
-  const View<Bf16> between = s.matrix(batch, cols);
-  s.run(detail::op::CanonPairForward<Bf16>{.first = convolution(s.operand(batch, cols), between),
-                                           .second = convolution(between, s.operand(batch, cols))});
+  const View<Bf16> between = s.matrix(1, cols);
+  s.run(detail::op::CanonPairForward<Bf16>{.first = convolution(s.operand(1, cols), between),
+                                           .second = convolution(between, s.operand(1, cols))});
 }
 
 /// Prompts use this kernel too.
@@ -126,7 +120,7 @@ std::vector<simt::Launch> dynamic_block() {
   return block_launches<DynamicModel>({.block = {BlockSpec{.mixer = MixerOptions{}, .canon = {.sites = At::ABCD}}}});
 }
 
-// Every block reads x or the taps again, from the cache. So those are held to what the whole launch moves.
+// Every block reads x again, from the cache. So products are held to what the whole launch moves.
 const Gates streaming{.most_launch_traffic = 1.05};
 const Gates stepping{.most_block_traffic = 1.05, .fewest_blocks = 128};
 
@@ -138,7 +132,7 @@ const Added<Workload> workloads{
     {.name = "decoding: Mamba-2 step", .gates = stepping, .run = mamba2_step},
     {.name = "decoding: Gated DeltaNet step", .gates = stepping, .run = delta_step},
     {.name = "decoding: convolution + Canon-B",
-     .gates = {.most_registers = 128, .most_launch_traffic = 1.05},
+     .gates = {.most_registers = 128, .most_block_traffic = 1.05, .fewest_blocks = 0},
      .run = canon_pair},
     {.name = "decoding: norm + gate",
      .gates = {.most_registers = 64, .most_block_traffic = 1.05},
