@@ -121,7 +121,8 @@ class SequenceReader {
 
   /// Reads the sequences end to end, and calls take(part, its logits) for what each call holds of each, in order.
   void read_in_parts(std::span<const std::span<const Token>> sequences, const auto& take) {
-    const Index most_rows = std::min(limits_.tokens, head_block_rows<Device>(vocab()));
+    // The session would cut a longer call, and a sequence with no slot would then lose its state.
+    const Index most_rows = std::min({limits_.tokens, head_block_rows<Device>(vocab()), session().batch() * capacity_});
     for (Part next; next.index < std::ssize(sequences);) {
       Call call;
       std::vector<Part> parts;
@@ -140,10 +141,10 @@ class SequenceReader {
     }
   }
 
-  /// A sequence that lies wholly within one call needs no state, which saves clearing a slot. One that is too long
-  /// takes a slot even so, for the session to refuse it.
+  /// A sequence that lies wholly within one call needs no state, which saves clearing a slot. It takes one even so if
+  /// it is too long, for the session to refuse it, or if it is the only one, for append() to continue it.
   Index slot_for(const Part& part, Index rows, bool ends) {
-    if (part.first == 0 && ends && rows <= capacity_) return no_slot;
+    if (part.first == 0 && ends && rows <= capacity_ && limits_.sequences > 1) return no_slot;
     const Index slot = part.index % session().batch();
     if (part.first == 0) session().reset(slot);
     return slot;

@@ -94,8 +94,11 @@ TEST_CASE("a session follows its device from stream to stream, and into a captur
   CHECK(fixed.stream() == streams[0].handle);
   CHECK_ERROR("keeps its stream", fixed.switch_to(streams[1].handle));
   gpu.synchronize();
-  const Graph last(fixed, [&] { feed(3, streams[0].handle); });
+  const Graph last(fixed, [&] {
+    feed(3, streams[0].handle);
+    gpu.switch_to(nullptr);
+  });
   last.replay();
   const Matrix<float> expected = logits_of(model, lively_weights<float>(model.layout()), tokens);
-  CHECK(relative_difference(downloaded(gpu, logits).view(), expected.view()) < 1e-4);
+  CHECK(relative_difference(downloaded(fixed, logits).view(), expected.view()) < 1e-4);
 }

@@ -133,3 +133,27 @@ TEST_CASE("a prompt takes the slot of a sequence that has ended") {
           1e-4);
   }
 }
+
+TEST_CASE("append continues the sequence whose targets were predicted") {
+  CountedModel counted(11);
+  DeviceLearner<float, Cpu> learner({}, counted.model, counted.weights(), {.capacity = 30}, {});
+  auto sequences = sequences_of({20, 7}, 11);
+  learner.prompt(sequences[1]);
+  learner.predict_targets(sequences[0], std::vector<std::uint8_t>(20, 1));
+  const std::span<const float> logits = learner.append(sequences[0].emplace_back(3));
+  const auto expected = testing::logits_of(counted.model, counted.weights(), sequences[0]);
+  CHECK(testing::difference(view_of(logits, 11), expected.view().row_range(20, 1)) < 1e-4);
+}
+
+TEST_CASE("a short sequence keeps its state after one that is longer than the capacity") {
+  const presets::GdnCanon model({.vocab = 11, .width = 8});
+  const Parameters<float> weights = testing::lively_weights<float>(model.layout());
+  const auto sequences = sequences_of({20, 10}, 11);
+  SequenceReader<float, Cpu> reader(model, weights, 12, {.sequences = 2, .tokens = 64, .state_bytes = 1 << 20});
+  Index seen = 0;
+  reader.read_each(sequences, [&](Index i, View<const float> logits) {
+    CHECK(testing::difference(logits, testing::logits_of(model, weights, sequences[i]).view()) < 1e-4);
+    ++seen;
+  });
+  CHECK(seen == 2);
+}

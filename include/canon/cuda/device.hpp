@@ -39,7 +39,7 @@ inline constexpr bool has_decoding_fusions<Cuda> = true;
 /// Copies share a cuBLAS handle, as do the devices that on() gives, so use them from one thread at a time.
 class Cuda {
  public:
-  /// No launch has more than `max_blocks` blocks; they loop over any further work.
+  /// No launch has more than `max_blocks` blocks. A kernel with more work loops over it, or is launched again.
   explicit Cuda(cudaStream_t stream = nullptr, Index max_blocks = Index{1} << 20) : max_blocks_(max_blocks) {
     require(max_blocks >= 1 && max_blocks < Index{1} << 31, "max_blocks is ", max_blocks,
             ", but must be from 1 to 2^31 - 1");
@@ -107,7 +107,9 @@ class Cuda {
     require(!own_stream_, "a Cuda that on() gave keeps its stream, so it cannot switch to another");
     if (next == stream()) return;
     check_card();
-    if (!on(next).is_capturing() && !is_capturing()) {
+    // The default stream may not even be asked while another is being captured, so it is asked last.
+    const auto captures = [&](cudaStream_t which) { return on(which).is_capturing(); };
+    if (!captures(next != nullptr ? next : stream()) && !captures(next != nullptr ? stream() : next)) {
       detail::check(cudaEventRecord(shared_->switched.get(), stream()), "mark the end of a stream's work");
       detail::check(cudaStreamWaitEvent(next, shared_->switched.get(), 0), "make a stream wait for another");
     }
