@@ -21,11 +21,11 @@ using ByToken = std::array<float, chunk_tokens>;
 /// The terms of dg and dβ in one chunk, as each warp found them. Queries read, and keys too if there are two Readers.
 template <int Readers>
 struct GateTerms {
-  std::array<ByToken, 2> read;                          ///< By t, from S and from earlier tokens.
-  std::array<ByToken, Readers * chunk_groups> written;  ///< By s for each group of readers, without β_s.
-  std::array<ByToken, 2> left_in_state;                 ///< By s for S', without β_s.
-  ByToken own;                                          ///< By s for itself, without β_s.
-  std::array<float, gradient_warps> carried;            ///< From S to S', without its decay.
+  std::array<ByToken, 2> read;                                       ///< By t, from S and from earlier tokens.
+  std::array<ByToken, std::size_t{Readers} * chunk_groups> written;  ///< By s for each group of readers, without β_s.
+  std::array<ByToken, 2> left_in_state;                              ///< By s for S', without β_s.
+  ByToken own;                                                       ///< By s for itself, without β_s.
+  std::array<float, gradient_warps> carried;                         ///< From S to S', without its decay.
 
   /// By one warp, with two tokens in each lane.
   template <class T>
@@ -51,10 +51,11 @@ struct GateTerms {
  private:
   template <std::size_t Count>
   __device__ __forceinline__ static Floats<2> total(const std::array<ByToken, Count>& parts) {
+    const int t = 2 * lane();
     Floats<2> sums{};
 #pragma unroll
     for (const ByToken& part : parts) {
-      const Floats<2> terms = load<2>(&part[2 * lane()]);
+      const Floats<2> terms = load<2>(&part[t]);
       sums = {sums[0] + terms[0], sums[1] + terms[1]};
     }
     return sums;

@@ -112,7 +112,8 @@ struct HeadScores {
     }
     const float across = gates.from_start(chunk_tokens - 1);
     static_assert(long_keys == 4 * warp_size);
-    store<4>(&factors.across[4 * lane()], {across, across, across, across});
+    const int channel = 4 * lane();
+    store<4>(&factors.across[channel], {across, across, across, across});
   }
 
   /// This warp's rows of readers · Kᵀ, up to the diagonal.
