@@ -13,6 +13,10 @@ add_library(simt STATIC scheduler.cpp runtime.cpp blas.cpp instructions.cpp tens
 target_include_directories(simt BEFORE PUBLIC include)
 target_include_directories(simt SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_options(simt PRIVATE ${CANON_FLAGS} PUBLIC -fno-strict-aliasing -Wno-unknown-pragmas)
+# clang would follow the kernels' #pragma unroll, which under a sanitizer only takes time.
+if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
+  target_compile_options(simt PUBLIC "SHELL:-mllvm -pragma-unroll-threshold=1" -Wno-pass-failed)
+endif()
 target_link_libraries(simt PUBLIC canon::canon PRIVATE Boost::context)
 set_source_files_properties(scheduler.cpp tensor_core.cpp counting.cpp PROPERTIES COMPILE_OPTIONS "-fno-sanitize=all;-O2")
 

@@ -203,8 +203,9 @@ class ScanStep {
     Floats<3> dots{};
 #pragma unroll 4
     for (int i = 0; i < bands_; ++i) {
-      by_key += shared().by_key[i * strip_width() + thread()];
-      by_query += shared().by_query[i * strip_width() + thread()];
+      const int at = i * strip_width() + thread();
+      by_key += shared().by_key[at];
+      by_query += shared().by_query[at];
       const Floats<4> more = load<4>(shared().dots[i].data());
       dots = {dots[0] + more[0], dots[1] + more[1], dots[2] + more[2]};
     }

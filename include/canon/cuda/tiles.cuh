@@ -68,32 +68,26 @@ __device__ __forceinline__ void for_pieces(const TileType& /*tile*/, F f) {
   }
 }
 
-/// Starts to fill a tile, with zeros beyond the rows and columns of `from`, which must allow 16-byte accesses.
-template <int Threads, class TileType, class T>
-__device__ __forceinline__ void start_copy(const TileType& tile, const View<T>& from) {
-  const int rows = static_cast<int>(from.rows < TileType::rows ? from.rows : TileType::rows);
-  const int cols = static_cast<int>(from.cols < TileType::cols ? from.cols : TileType::cols);
-  for_pieces<Threads>(tile, [&](int r, int c) {
-    const bool present = r < rows && c < cols;
-    copy_async(&tile(r, c), present ? &from(r, c) : from.data, present);
+/// Calls f(in_tile, in_view, covered) for each 16 bytes of a tile. A thread keeps its column and steps down the rows,
+/// which takes half the instructions of working out each address. `view` has fewer than 2^31 rows and columns, and
+/// allows 16-byte accesses. Addresses go on past its end, where nothing is covered.
+template <int Threads, class TileType, class T, class F>
+__device__ __forceinline__ void step_through(const TileType& tile, const View<T>& view, F f) {
+  constexpr int down = Threads * widest<T> / TileType::cols;
+  static_assert(TileType::rows % down == 0);
+  for_pieces<Threads>(tile.template part<down, TileType::cols>(0, 0), [&](int row, int col) {
+    const int rows = col < static_cast<int>(view.cols) ? static_cast<int>(view.rows) - row : 0;
+    T* in_view = view.row(row) + col;
+#pragma unroll
+    for (int r = 0; r < TileType::rows; r += down, in_view += down * view.stride)
+      f(&tile(row + r, col), in_view, r < rows);
   });
 }
 
-/// The same for an inner loop, from fewer than 2^31 rows and columns. A thread keeps its column and steps down the
-/// rows, which takes far fewer instructions. Its address goes on past the end of `from`, where nothing is read.
+/// Starts to fill a tile, with zeros beyond the rows and columns of `from`.
 template <int Threads, class TileType, class T>
-__device__ __forceinline__ void start_stepped_copy(const TileType& tile, const View<T>& from) {
-  constexpr int across = TileType::cols / widest<T>;
-  constexpr int down = Threads / across;
-  static_assert(Threads % across == 0 && TileType::rows % down == 0 && (across == 4 ? down % 8 : across % 8) == 0);
-  const auto first = static_cast<unsigned>(thread()) % Threads;
-  const int row = spread_row<across>(first / across);
-  const auto col = static_cast<int>(first % across * widest<T>);
-  const int rows = col < static_cast<int>(from.cols) ? static_cast<int>(from.rows) - row : 0;
-  const auto* source = reinterpret_cast<const std::byte*>(from.row(row) + col);
-#pragma unroll
-  for (int r = 0; r < TileType::rows; r += down, source += down * from.stride * bytes_of<T>)
-    copy_async(&tile(row + r, col), source, r < rows);
+__device__ __forceinline__ void start_copy(const TileType& tile, const View<T>& from) {
+  step_through<Threads>(tile, from, [](void* to, const T* piece, bool covered) { copy_async(to, piece, covered); });
 }
 
 /// The same for rows that lie anywhere. row(r) gives the first of `cols` elements, or null for a row of zeros.
@@ -106,11 +100,12 @@ __device__ __forceinline__ void start_copy(const TileType& tile, int cols, Row r
   });
 }
 
-/// Writes the part of a tile that `to` covers. `to` must allow 16-byte accesses.
+/// Writes the part of a tile that `to` covers.
 template <int Threads, class TileType, class T>
 __device__ __forceinline__ void write_out(const View<T>& to, const TileType& tile) {
-  for_pieces<Threads>(tile, [&](int r, int c) {
-    if (r < to.rows && c < to.cols) store_packed(&to(r, c), load_packed(&tile(r, c)));
+  step_through<Threads>(tile, to, [](const T* from, T* piece, bool covered) {
+    const Packed<T> values = load_packed(from);
+    if (covered) store_packed(piece, values);
   });
 }
 

@@ -92,7 +92,7 @@ class DecodingBlock : DecodingTiling {
     const KeyTile key_tile{memory_of<T>(warp())};
     const KeyTile value_tile{&key_tile(warp_keys, 0)};
     const auto fetch = [&](const KeyTile& to, const View<const T>& from) {
-      if (from.rows > 0) start_stepped_copy<warp_size>(to, from);
+      if (from.rows > 0) start_copy<warp_size>(to, from);
       commit_copies();
     };
     KeyRun<T> run = places.run(first, end);

@@ -32,7 +32,7 @@ class PromptBlock {
   __device__ __forceinline__ explicit PromptBlock(const ForwardCall<T>& call) : call_(call) {}
 
   __device__ __forceinline__ void run(const HeadTile& tile) {
-    start_stepped_copy<threads>(
+    start_copy<threads>(
         queries_, call_.rows_of(call_.op.in.q, tile.head, tile.sequence.first + tile.first, tile.end - tile.first));
     if (thread() == 0) plan(tile);
     __syncthreads();
@@ -62,7 +62,7 @@ class PromptBlock {
   }
 
   __device__ __forceinline__ static void fetch(const KeyTile& to, const View<const T>& from) {
-    start_stepped_copy<threads>(to, from);
+    start_copy<threads>(to, from);
     commit_copies();
   }
 

@@ -38,7 +38,7 @@ class KeyGradientBlock {
   __device__ __forceinline__ void run() {
     const op::AttentionBackward<T>& op = call_.op;
     const KeyTile own = own_tile();
-    start_stepped_copy<warp_size>(own, own_rows(finds_dv() ? op.in.k : op.in.v));
+    start_copy<warp_size>(own, own_rows(finds_dv() ? op.in.k : op.in.v));
     commit_copies();
     wait_for_copies();
     __syncwarp();
@@ -75,8 +75,8 @@ class KeyGradientBlock {
   /// Starts to copy some queries. Their terms need not be aligned to 16 bytes, so each thread returns one of those.
   __device__ __forceinline__ float fetch(int stage, int head, int query, int end) const {
     const Index row = tile_.sequence.first + query;
-    start_stepped_copy<threads>(query_tile(stage, true), call_.rows_of(call_.op.in.q, head, row, end - query));
-    start_stepped_copy<threads>(query_tile(stage, false), call_.rows_of(call_.op.dy, head, row, end - query));
+    start_copy<threads>(query_tile(stage, true), call_.rows_of(call_.op.in.q, head, row, end - query));
+    start_copy<threads>(query_tile(stage, false), call_.rows_of(call_.op.dy, head, row, end - query));
     commit_copies();
     return thread() < 2 * std::min(end - query, int{queries}) ? terms_(head, 2 * row + thread()) : 0;
   }

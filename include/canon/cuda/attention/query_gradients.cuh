@@ -28,9 +28,9 @@ struct HeldQueries {
   __device__ __forceinline__ HeldQueries(const BackwardCall<T>& call, const View<float>& terms, int head, Index row,
                                          int count, const Tile<T, 3 * Rows, Channels>& staging) {
     const auto part = [&](int i) { return staging.template part<Rows, Channels>(i * Rows, 0); };
-    start_stepped_copy<warp_size>(part(0), call.rows_of(call.op.in.q, head, row, count));
-    start_stepped_copy<warp_size>(part(1), call.rows_of(call.op.dy, head, row, count));
-    start_stepped_copy<warp_size>(part(2), call.rows_of(call.op.y, head, row, count));
+    start_copy<warp_size>(part(0), call.rows_of(call.op.in.q, head, row, count));
+    start_copy<warp_size>(part(1), call.rows_of(call.op.dy, head, row, count));
+    start_copy<warp_size>(part(2), call.rows_of(call.op.y, head, row, count));
     commit_copies();
     using Held = Sums<Rows, Channels>;
 #pragma unroll
@@ -74,10 +74,9 @@ __device__ __forceinline__ void differentiate_queries(const BackwardCall<T>& cal
   const auto values = [&](int stage) { return memory.template part<step, Channels>((2 * stage + 1) * step, 0); };
   const int kv_head = tile.head / call.group;
   const auto fetch = [&](int stage, int key) {
-    start_stepped_copy<Tiling::threads>(keys(stage),
-                                        call.rows_of(op.in.k, kv_head, tile.sequence.first + key, tile.end - key));
-    start_stepped_copy<Tiling::threads>(values(stage),
-                                        call.rows_of(op.in.v, kv_head, tile.sequence.first + key, tile.end - key));
+    start_copy<Tiling::threads>(keys(stage), call.rows_of(op.in.k, kv_head, tile.sequence.first + key, tile.end - key));
+    start_copy<Tiling::threads>(values(stage),
+                                call.rows_of(op.in.v, kv_head, tile.sequence.first + key, tile.end - key));
     commit_copies();
   };
 

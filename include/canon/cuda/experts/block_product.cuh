@@ -34,7 +34,7 @@ struct FactorTile {
   __device__ __forceinline__ void fetch(const View<const T>& from, int row, int col) const {
     const int r = is_transposed ? col : row;
     const int c = is_transposed ? row : col;
-    start_stepped_copy<Threads>(stored, View<const T>{&from(r, c), from.rows - r, from.cols - c, from.stride});
+    start_copy<Threads>(stored, View<const T>{&from(r, c), from.rows - r, from.cols - c, from.stride});
   }
 
   template <int R, int C>
@@ -97,7 +97,7 @@ class BlockProduct {
       });
     };
     if (addend) {
-      start_stepped_copy<Tiling::threads>(result, addend);
+      start_copy<Tiling::threads>(result, addend);
       commit_copies();
       wait_for_copies();
       __syncthreads();

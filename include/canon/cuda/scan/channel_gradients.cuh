@@ -90,8 +90,8 @@ struct ChannelGradients {
     auto& g = memory.strips[strips % 2].template reused_as<ByKey>();
     auto& pairs = memory.strips[1 - strips % 2].template reused_as<Pairs>();
 
-    start_tile<threads>(memory.q.tile(), in.q.at(chunk, head));
-    start_tile<threads>(memory.k.tile(), in.k.at(chunk, head));
+    start_copy<threads>(memory.q.tile(), in.q.at(chunk, head));
+    start_copy<threads>(memory.k.tile(), in.k.at(chunk, head));
     memory.strips[0].template fetch<threads>(values, chunks, chunk, head, 0);
     commit_copies();
     OverValues sums;
@@ -101,7 +101,7 @@ struct ChannelGradients {
       if (next < strips) {
         memory.strips[next % 2].template fetch<threads>(values, chunks, chunk, head, next);
       } else {
-        start_tile<threads>(g.tile(), in.g.at(chunk, head));
+        start_copy<threads>(g.tile(), in.g.at(chunk, head));
       }
       commit_copies();
       add_strip(sums, memory.strips[1 - next % 2]);
@@ -113,9 +113,9 @@ struct ChannelGradients {
 
     replace_by_gradients(memory, g, pairs, sums, static_cast<int>(chunk.tokens.length));
     __syncthreads();
-    write_tile<threads>(gradients.q.at(chunk, head), memory.q.tile());
-    write_tile<threads>(gradients.k.at(chunk, head), memory.k.tile());
-    write_tile<threads>(gradients.g.at(chunk, head), g.tile());
+    write_out<threads>(gradients.q.at(chunk, head), memory.q.tile());
+    write_out<threads>(gradients.k.at(chunk, head), memory.k.tile());
+    write_out<threads>(gradients.g.at(chunk, head), g.tile());
   }
 
  private:

@@ -33,9 +33,9 @@ struct ChannelScores {
     if (chunk.empty()) return;
     const int head = block % chunks.heads;
     Memory& memory = shared_as<Memory>();
-    start_tile<threads>(memory.q.tile(), in.q.at(chunk, head));
-    start_tile<threads>(memory.k.tile(), in.k.at(chunk, head));
-    start_tile<threads>(memory.g.tile(), in.g.at(chunk, head));
+    start_copy<threads>(memory.q.tile(), in.q.at(chunk, head));
+    start_copy<threads>(memory.k.tile(), in.k.at(chunk, head));
+    start_copy<threads>(memory.g.tile(), in.g.at(chunk, head));
     commit_copies();
     wait_for_copies();
     __syncthreads();
@@ -55,8 +55,8 @@ struct ChannelScores {
 
     store_decayed(memory, decays);
     __syncthreads();
-    write_tile<threads>(out.decayed_q.at(chunk, head), memory.q.tile());
-    write_tile<threads>(out.decayed_k.at(chunk, head), memory.k.tile());
+    write_out<threads>(out.decayed_q.at(chunk, head), memory.q.tile());
+    write_out<threads>(out.decayed_k.at(chunk, head), memory.k.tile());
     write_records<threads>(out.scores + chunks.record(chunk, head), &memory.scores);
     write_records<threads>(out.factors + chunks.record(chunk, head), &memory.factors);
   }

@@ -22,7 +22,7 @@ struct DeltaMemory {
   __device__ __forceinline__ void fetch(const Walk<T, Keys, Reverse>& walk, int step, const ByHead<const T>& k,
                                         const Prepared<T>& prepared) {
     Stage& stage = stages[step % 2];
-    start_tile<chunk_threads>(stage.k.tile(), walk.rows(k, step));
+    start_copy<chunk_threads>(stage.k.tile(), walk.rows(k, step));
     start_record<chunk_threads>(stage.inverse, prepared.inverses[walk.record(step)]);
     start_record<chunk_threads>(stage.factors, prepared.factors[walk.record(step)]);
   }
@@ -58,7 +58,7 @@ struct DeltaStates {
     Memory& memory = shared_as<Memory>();
     const auto fetch = [&](int step) {
       memory.fetch(walk, step, k, prepared);
-      start_tile<chunk_threads>(memory.v[step % 2].tile(), walk.strip(v, step));
+      start_copy<chunk_threads>(memory.v[step % 2].tile(), walk.strip(v, step));
       commit_copies();
     };
     fetch(0);
@@ -101,8 +101,8 @@ struct DeltaStateGradients {
     if (walk.steps() <= 0) return;
     Memory& memory = shared_as<Memory>();
     const auto fetch_rest = [&](int step) {
-      start_tile<chunk_threads>(memory.decayed_q.tile(), walk.rows(prepared.decayed_q, step));
-      start_tile<chunk_threads>(memory.dy.tile(), walk.strip(dy, step));
+      start_copy<chunk_threads>(memory.decayed_q.tile(), walk.rows(prepared.decayed_q, step));
+      start_copy<chunk_threads>(memory.dy.tile(), walk.strip(dy, step));
       start_record<chunk_threads>(memory.scores, prepared.scores[walk.record(step)]);
       commit_copies();
     };

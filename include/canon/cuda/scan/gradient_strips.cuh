@@ -29,7 +29,7 @@ struct GradientStrip {
   __device__ __forceinline__ void fetch(const ValueSide<T>& from, const Chunks& chunks, const ChunkRows& chunk,
                                         int head, int strip) {
     const auto copy = [&](const auto& tile, const View<const T>& view) {
-      start_tile<Threads>(tile, from_corner(view, 0, strip * strip_values));
+      start_copy<Threads>(tile, from_corner(view, 0, strip * strip_values));
     };
     copy(state(), chunks.state(from.states, chunk, head));
     copy(dstate(), chunks.state(from.dstates, chunk, head));

@@ -118,8 +118,8 @@ struct HeadGradients {
       if (strip == 0) start_record<threads>(memory.gates[h % 2], gates[chunks.record(chunk, head + h)]);
       commit_copies();
     };
-    start_tile<threads>(memory.q.tile(), q.at(chunk, head));
-    start_tile<threads>(memory.k.tile(), k.at(chunk, head));
+    start_copy<threads>(memory.q.tile(), q.at(chunk, head));
+    start_copy<threads>(memory.k.tile(), k.at(chunk, head));
     fetch(0, 0, 0);
 
     KeySums dq, dk;
@@ -150,8 +150,8 @@ struct HeadGradients {
     store(own_part(memory.q), dq);
     store(own_part(memory.k), dk);
     __syncthreads();
-    write_tile<threads>(gradients.q.at(chunk, head), memory.q.tile());
-    write_tile<threads>(gradients.k.at(chunk, head), memory.k.tile());
+    write_out<threads>(gradients.q.at(chunk, head), memory.q.tile());
+    write_out<threads>(gradients.k.at(chunk, head), memory.k.tile());
   }
 
  private:

@@ -42,8 +42,8 @@ struct HeadScores {
     const Index record = chunks.record(chunk, head);
     Memory& memory = shared_as<Memory>();
 
-    start_tile<chunk_threads>(memory.q.tile(), in.q.at(chunk, head));
-    start_tile<chunk_threads>(memory.k.tile(), in.k.at(chunk, head));
+    start_copy<chunk_threads>(memory.q.tile(), in.q.at(chunk, head));
+    start_copy<chunk_threads>(memory.k.tile(), in.k.at(chunk, head));
     commit_copies();
     read_gates(memory, chunk, head);
     __syncthreads();

@@ -37,9 +37,9 @@ struct Outputs {
     const Index record = chunks.record(chunk, head);
     Memory& memory = shared_as<Memory>();
 
-    start_tile<chunk_threads>(memory.q.tile(), q.at(chunk, head));
-    start_tile<chunk_threads>(memory.state.tile(), from_corner(chunks.state(states, chunk, head), 0, first_value));
-    start_tile<chunk_threads>(memory.errors.tile(), from_corner(errors.at(chunk, head), 0, first_value));
+    start_copy<chunk_threads>(memory.q.tile(), q.at(chunk, head));
+    start_copy<chunk_threads>(memory.state.tile(), from_corner(chunks.state(states, chunk, head), 0, first_value));
+    start_copy<chunk_threads>(memory.errors.tile(), from_corner(errors.at(chunk, head), 0, first_value));
     start_record<chunk_threads>(memory.scores, prepared.scores[record]);
     start_record<chunk_threads>(memory.before, prepared.factors[record].before);
     commit_copies();
@@ -58,7 +58,7 @@ struct Outputs {
     __syncwarp();
     store(spare, sums);
     __syncwarp();
-    write_tile<warp_size>(from_corner(y.at(chunk, head), first, first_value), spare);
+    write_out<warp_size>(from_corner(y.at(chunk, head), first, first_value), spare);
   }
 
  private:

@@ -37,34 +37,6 @@ __device__ __forceinline__ View<T> from_corner(const View<T>& view, int row, int
   return {.data = view.row(row) + col, .rows = view.rows - row, .cols = view.cols - col, .stride = view.stride};
 }
 
-/// Calls f(in_tile, in_view, covered) for each 16 bytes of a tile. A thread keeps its column and steps down the rows,
-/// since working out each address would take more instructions than a serial step has for all else.
-template <int Threads, class TileType, class T, class F>
-__device__ __forceinline__ void step_through(const TileType& tile, const View<T>& view, F f) {
-  constexpr int down = Threads * widest<T> / TileType::cols;
-  static_assert(TileType::rows % down == 0);
-  for_pieces<Threads>(tile.template part<down, TileType::cols>(0, 0), [&](int row, int col) {
-    const int rows = col < static_cast<int>(view.cols) ? static_cast<int>(view.rows) - row : 0;
-    T* in_view = view.row(row) + col;
-#pragma unroll
-    for (int r = 0; r < TileType::rows; r += down, in_view += down * view.stride)
-      f(&tile(row + r, col), in_view, r < rows);
-  });
-}
-/// As start_copy.
-template <int Threads, class TileType, class T>
-__device__ __forceinline__ void start_tile(const TileType& tile, const View<T>& from) {
-  step_through<Threads>(tile, from, [](void* to, const T* piece, bool covered) { copy_async(to, piece, covered); });
-}
-/// As write_out.
-template <int Threads, class TileType, class T>
-__device__ __forceinline__ void write_tile(const View<T>& to, const TileType& tile) {
-  step_through<Threads>(tile, to, [](const T* from, T* piece, bool covered) {
-    const Packed<T> values = load_packed(from);
-    if (covered) store_packed(piece, values);
-  });
-}
-
 /// to = factor · from, for 16 bytes.
 template <class T>
 __device__ __forceinline__ void store_scaled(T* to, const T* from, float factor) {

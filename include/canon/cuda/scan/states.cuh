@@ -40,8 +40,8 @@ struct States {
     const auto fetch = [&](int step) {
       if (step < walk.steps()) {
         Stage& stage = memory.stages[step % depth];
-        start_tile<chunk_threads>(stage.k.tile(), walk.rows(k, step));
-        start_tile<chunk_threads>(stage.v.tile(), walk.strip(v, step));
+        start_copy<chunk_threads>(stage.k.tile(), walk.rows(k, step));
+        start_copy<chunk_threads>(stage.v.tile(), walk.strip(v, step));
         start_record<chunk_threads>(stage.factors, prepared.factors[walk.record(step)]);
       }
       commit_copies();
@@ -113,10 +113,10 @@ struct StateGradients {
 
  private:
   __device__ __forceinline__ void fetch(Memory& memory, const OwnWalk& walk, int step) const {
-    start_tile<warp_size>(walk.own_channels(memory.q), from_corner(walk.rows(q, step), 0, warp() * walk.warp_keys));
-    start_tile<warp_size>(memory.k.rows(warp()), from_corner(walk.rows(k, step), warp() * group_tokens, 0));
+    start_copy<warp_size>(walk.own_channels(memory.q), from_corner(walk.rows(q, step), 0, warp() * walk.warp_keys));
+    start_copy<warp_size>(memory.k.rows(warp()), from_corner(walk.rows(k, step), warp() * group_tokens, 0));
     Stage& stage = memory.stages[step % 2];
-    start_tile<chunk_threads>(stage.dy.tile(), walk.strip(dy, step));
+    start_copy<chunk_threads>(stage.dy.tile(), walk.strip(dy, step));
     start_record<chunk_threads>(stage.scores, prepared.scores[walk.record(step)]);
     start_record<chunk_threads>(stage.factors, prepared.factors[walk.record(step)]);
     commit_copies();

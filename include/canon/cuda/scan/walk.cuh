@@ -97,7 +97,7 @@ class Walk {
     const auto own = tile.template rows<warp_keys>(warp());
     store(own, state_);
     __syncwarp();
-    write_tile<warp_size>(own_part(walks_.chunks.state(walks_.states, chunk(step), head_)), own);
+    write_out<warp_size>(own_part(walks_.chunks.state(walks_.states, chunk(step), head_)), own);
     if (!Reverse && walks_.new_checkpoints && position(step) % between_checkpoints == 0)
       save(checkpoint(walks_.new_checkpoints, step));
   }
@@ -128,7 +128,7 @@ class Walk {
     const auto spare = group_of(published.template rows<warp_keys>(warp()), 0);
     store(spare, sums);
     __syncwarp();
-    write_tile<warp_size>(from_corner(to, warp() * group_tokens, 0), spare);
+    write_out<warp_size>(from_corner(to, warp() * group_tokens, 0), spare);
     __syncwarp();
   }
 
