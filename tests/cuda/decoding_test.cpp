@@ -127,8 +127,8 @@ struct StepBatch {
   Index rows() const { return offsets.back(); }
   Sequences sequences() const { return {.offsets = offsets, .slots = slots}; }
 };
-const StepBatch one_token_each{.offsets = {0, 1, 1, 2, 3}, .slots = {3, 2, no_slot, 0}};
-const StepBatch few_tokens_each{.offsets = {0, 3, 3, 5, 6}, .slots = {2, 3, no_slot, 0}};
+StepBatch one_token_each() { return {.offsets = {0, 1, 1, 2, 3}, .slots = {3, 2, no_slot, 0}}; }
+StepBatch few_tokens_each() { return {.offsets = {0, 3, 3, 5, 6}, .slots = {2, 3, no_slot, 0}}; }
 
 struct StepScan {
   ScanCase heads;
@@ -243,7 +243,7 @@ TEST_CASE("a step of a scan is one launch in every family") {
     check_step(StepScan{.heads = {.family = family, .heads = 1, .key_dim = 128, .value_dim = 256}}, one);
     // Neither size fills its bands or its strips.
     check_step(StepScan{.heads = {.family = family, .heads = 4, .key_dim = 40, .value_dim = 68, .groups = groups},
-                        .batch = few_tokens_each},
+                        .batch = few_tokens_each()},
                one);
     check_step(StepScan{.heads = {.family = family,
                                   .heads = 2,
@@ -255,7 +255,7 @@ TEST_CASE("a step of a scan is one launch in every family") {
                one);
   }
   check_step(StepScan{.heads = {.family = GatedDeltaNet, .heads = 1, .key_dim = 512, .value_dim = 12}}, one);
-  for (const StepBatch& batch : {StepBatch{.offsets = {0, 2}}, few_tokens_each}) {
+  for (const StepBatch& batch : {StepBatch{.offsets = {0, 2}}, few_tokens_each()}) {
     check_step_avoids(StepScan{.heads = {.heads = 2, .key_dim = 12, .value_dim = 8}, .batch = batch}, "scan_step");
     check_step_avoids(StepScan{.heads = {.heads = 2, .key_dim = 8, .value_dim = 8}, .batch = batch}, "scan_step", 1);
   }
@@ -272,7 +272,7 @@ TEST_CASE("Gated DeltaNet's step takes in its gates and its norms") {
                     .fused = true};
   };
   check_step(delta(2, 128, 256, {}), {"scan_step"});
-  check_step(delta(3, 64, 64, few_tokens_each), {"scan_step"});
+  check_step(delta(3, 64, 64, few_tokens_each()), {"scan_step"});
   check_step_avoids(delta(2, 8, 8, {.offsets = {0, 4}}), "scan_step");
   check_step_avoids(delta(2, 4, 8, {}), "scan_step");
 }
@@ -283,13 +283,13 @@ TEST_CASE("a short convolution and Canon-B are one launch for a token") {
   const CanonCase canon_b{.history = true};
   const std::vector<std::string> one{"canon_pair_step"};
   check_step(StepCanonPair{.first = conv, .second = canon_b}, one);
-  check_step(StepCanonPair{.first = conv, .second = canon_b, .batch = one_token_each}, one);
+  check_step(StepCanonPair{.first = conv, .second = canon_b, .batch = one_token_each()}, one);
   check_step(StepCanonPair{.first = {.cols = 8, .taps = 2, .bias = true, .history = true},
                            .second = {.taps = 3, .bias = true, .residual = false, .silu = true, .history = true},
-                           .batch = one_token_each},
+                           .batch = one_token_each()},
              one);
   check_step(StepCanonPair{.first = {.cols = 8, .taps = 1}, .second = {}}, one);
-  check_step_avoids(StepCanonPair{.first = conv, .second = canon_b, .batch = few_tokens_each}, one[0]);
+  check_step_avoids(StepCanonPair{.first = conv, .second = canon_b, .batch = few_tokens_each()}, one[0]);
   check_step_avoids(StepCanonPair{.first = conv, .second = {.taps = 5, .history = true}}, one[0]);
   check_step_avoids(StepCanonPair{.first = conv, .second = canon_b}, one[0], 1);
 }

@@ -190,8 +190,9 @@ class ScanStep {
       }
       dots = {dots[0] + k[i] * q[i], dots[1] + k[i] * k[i], dots[2] + q[i] * q[i], 0};
     }
-    store<StepShape::cols>(&shared().by_key[thread() * StepShape::cols], by_key);
-    store<StepShape::cols>(&shared().by_query[thread() * StepShape::cols], by_query);
+    const int at = thread() * StepShape::cols;
+    store<StepShape::cols>(&shared().by_key[at], by_key);
+    store<StepShape::cols>(&shared().by_query[at], by_query);
     if (first_in_strip() == 0) store<4>(shared().dots[band()].data(), dots);
   }
 
