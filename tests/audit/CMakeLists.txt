@@ -6,7 +6,7 @@ add_library(simt_counting STATIC ../simt/access_hooks.cpp)
 target_compile_options(simt_counting PRIVATE ${CANON_FLAGS})
 target_link_libraries(simt_counting PUBLIC simt)
 set(counted ${PROJECT_SOURCE_DIR}/src/kernels/cuda_bf16.cu ../simt/checks/known_kernels.cpp)
-set_source_files_properties(${counted} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "-O1;-fsanitize=thread")
+set_source_files_properties(${counted} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "-O1;-fsanitize=thread;-DSIMT_COUNTED")
 
 # Its own kernels in bf16 come before those of simt_kernels, which supplies the rest.
 file(GLOB workloads CONFIGURE_DEPENDS *.cpp)

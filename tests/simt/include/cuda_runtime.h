@@ -12,6 +12,13 @@
 #define __grid_constant__
 #define __launch_bounds__(...)
 
+// Inlining everything takes the sanitizers minutes to compile. The counters need it, to tell accesses apart by their
+// place.
+#ifndef SIMT_COUNTED
+#undef __forceinline__
+#define __forceinline__ inline
+#endif
+
 namespace simt {
 
 /// A built-in variable. Only grids and blocks of one dimension are supported.

@@ -52,6 +52,7 @@ __device__ void attend_tile(const op::AttentionForward<T>& op, const AttentionTi
       const float rescale = expf(before - best);
       if (has_key) put(tiles.weights, r, lane(), weight);
       for (Index c = lane(); c < tiles.sums.cols; c += warp_size) tiles.sums(r, c) *= rescale;
+      __syncwarp();  // Every lane has read top[r].
       if (lane() != 0) continue;
       top[r] = best;
       total[r] = total[r] * rescale + sum;
