@@ -11,6 +11,8 @@ from pathlib import Path
 CONFIG = Path(__file__).parents[1] / ".clang-tidy"
 # This instantiates for another scalar what cuda_bf16.cu does.
 REPEATS = ("src/kernels/cuda_f16.cu",)
+# These were released, so they may not change to suit a newer linter.
+FROZEN = tuple(f"tests/api/{name}_test.cpp" for name in ("data", "extending", "models", "running", "stored"))
 GCC_FLAGS_ALLOWED = "--extra-arg=-Wno-ignored-optimization-argument"
 GCC_ONLY_FLAG = "-fno-gnu-unique"
 # This file exists to define, just once, the functions that core/prebuilt.hpp marks.
@@ -26,7 +28,7 @@ def main() -> None:
     entries = [entry for entry in entries if not entry["command"].split()[0].endswith("nvcc")]
     # Of a file with several builds, such as the table of kernels, only the first is checked.
     entries = list({entry["file"]: entry for entry in reversed(entries)}.values())
-    files = {entry["file"] for entry in entries if not entry["file"].endswith(REPEATS)}
+    files = {entry["file"] for entry in entries if not entry["file"].endswith(REPEATS + FROZEN)}
 
     with tempfile.TemporaryDirectory() as database, ThreadPoolExecutor(arguments.jobs) as pool:
         (Path(database) / "compile_commands.json").write_text(json.dumps(entries).replace(GCC_ONLY_FLAG, ""))

@@ -76,7 +76,7 @@ __device__ __forceinline__ std::uint32_t narrow_pair(float first, float second) 
     }
   }();
   std::uint32_t word = 0;
-  memcpy(&word, &pair, sizeof word);
+  memcpy(&word, static_cast<const void*>(&pair), sizeof word);
   return word;
 }
 

@@ -20,7 +20,8 @@ struct SharedSums {
 
   /// Channels 4 · four to 4 · four + 3 of a run.
   __device__ float* at(int row, int piece, int four) const {
-    return memory + ((row * (V / 4) + four) * (pieces + padding) + piece) * 4;
+    const int offset = ((row * (V / 4) + four) * (pieces + padding) + piece) * 4;
+    return memory + offset;
   }
 
   __device__ void clear(int piece) const {
@@ -54,7 +55,7 @@ struct SharedSums {
 #pragma unroll
         for (int j = 0; j < 4; ++j) totals[j] += sums[j];
       }
-      if (float* to = place(row, piece)) store<4>(to + i % fours * 4, totals);
+      if (float* to = place(row, piece)) store<4>(to + Index{i % fours} * 4, totals);
     }
   }
 };
@@ -78,7 +79,7 @@ inline void add_shares(const Launch& launch, View<const float> partial, const Su
   constexpr int block_cols = 4 * across;
   const Index cols = partial.cols / std::max(targets.count, 1);
   const auto body = [=] __device__(int block) {
-    const Index c = Index{block} * block_cols + thread() % across * 4;
+    const Index c = Index{block} * block_cols + Index{thread() % across} * 4;
     Floats<4> sums{};
 #pragma unroll 4
     for (Index share = thread() / across; share < partial.rows && c < partial.cols; share += down) {
@@ -87,7 +88,7 @@ inline void add_shares(const Launch& launch, View<const float> partial, const Su
       for (int i = 0; i < 4; ++i) sums[i] += terms[i];
     }
     auto* shared = reinterpret_cast<float*>(shared_memory());
-    store<4>(&shared[thread() * 4], sums);
+    store<4>(&shared[Index{thread()} * 4], sums);
     __syncthreads();
     const Index column = Index{block} * block_cols + thread();
     if (thread() >= block_cols || column >= partial.cols) return;
@@ -95,7 +96,7 @@ inline void add_shares(const Launch& launch, View<const float> partial, const Su
     if (float* target = targets.rows[column / cols]) target[column % cols] += total;
   };
   launch.tiles<Shape<across * down, 4>>(add_partial_sums, ceil_div(partial.cols, block_cols),
-                                        down * block_cols * bytes_of<float>, body);
+                                        bytes_of<float> * down * block_cols, body);
 }
 
 }  // namespace canon::detail::gpu

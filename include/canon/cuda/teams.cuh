@@ -32,7 +32,7 @@ struct Team {
   template <int N, class Combine>
   __device__ __forceinline__ Floats<N> reduce(Floats<N> values, Combine combine) const {
     constexpr int warps = Threads / warp_size;
-    static_assert(N * warps * sizeof(float) <= shared_bytes);
+    static_assert(sizeof(float) * N * warps <= shared_bytes);
     combine_lanes<N>(values, size < warp_size ? size : warp_size, combine);
     if (size <= warp_size) return values;
     auto* by_warp = reinterpret_cast<float*>(shared_memory());
