@@ -60,6 +60,7 @@ set(CANON_KERNEL_SOURCES ${PROJECT_SOURCE_DIR}/src)
 set(CANON_HAS_PACKAGE ${CANON_INSTALL})
 include(cmake/OptionalTargets.cmake)
 include(cmake/Playground.cmake)
+include(cmake/Text.cmake)
 
 if(CANON_BUILD_EXAMPLES OR CANON_BUILD_TESTS OR CANON_BUILD_BENCHMARKS OR CANON_BUILD_FUZZERS)
   find_package(nlohmann_json 3.11 REQUIRED)

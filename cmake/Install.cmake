@@ -7,7 +7,7 @@ install(TARGETS canon_headers EXPORT canon)
 install(EXPORT canon NAMESPACE canon:: FILE canonTargets.cmake DESTINATION ${package_dir})
 write_basic_package_version_file(canonConfigVersion.cmake COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 install(FILES cmake/canonConfig.cmake cmake/Kernels.cmake cmake/OptionalTargets.cmake cmake/Playground.cmake
-              ${PROJECT_BINARY_DIR}/canonConfigVersion.cmake DESTINATION ${package_dir})
+              cmake/Text.cmake ${PROJECT_BINARY_DIR}/canonConfigVersion.cmake DESTINATION ${package_dir})
 foreach(program canon_command canon-cuda)
   if(TARGET ${program})
     install(TARGETS ${program} OPTIONAL)

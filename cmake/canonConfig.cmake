@@ -16,8 +16,9 @@ set(CANON_HAS_PACKAGE ON)
 set(CANON_SYSTEM SYSTEM)
 include(${CMAKE_CURRENT_LIST_DIR}/OptionalTargets.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/Playground.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/Text.cmake)
 
-# A component is the name of a target. These are the ones that may be missing.
+# A component is the name of a target. These are the ones that may be missing, with text, whose needs are in Text.cmake.
 set(canon_io_needs "nlohmann/json 3.11 or later")
 set(canon_playground_needs ${canon_io_needs})
 set(canon_benchmark_needs "Google Benchmark, found before canon")
@@ -39,6 +40,6 @@ foreach(canon_component IN LISTS canon_FIND_COMPONENTS)
     string(APPEND canon_NOT_FOUND_MESSAGE "The component ${canon_component} needs ${canon_${canon_component}_needs}.\n")
   else()
     string(APPEND canon_NOT_FOUND_MESSAGE "There is no component ${canon_component}. "
-           "The components are canon, io, compiled, playground, benchmark, cuda and cuda_compiled.\n")
+           "The components are canon, io, compiled, playground, text, benchmark, cuda and cuda_compiled.\n")
   endif()
 endforeach()

@@ -73,6 +73,12 @@ get_target_property(has_mpi canon_playground CANON_HAS_MPI)
 target_compile_definitions(playground_tests PRIVATE CANON_MPIRUN="$<$<BOOL:${has_mpi}>:${MPIEXEC_EXECUTABLE}>"
                                                     CANON_EXPERIMENTS_DIR="${PROJECT_SOURCE_DIR}/experiments")
 
+if(TARGET canon_text)
+  find_tests(sources text)
+  canon_tests(text ${sources})
+  target_link_libraries(text_tests PRIVATE canon::text)
+endif()
+
 if(CANON_HAS_CUDA)
   find_tests(sources cuda)
   join_sources(device_tests sources)

@@ -45,14 +45,14 @@ library_packages=(libeigen3-dev catch2 libbenchmark-dev nlohmann-json3-dev libcl
 
 need_system_packages() {
   if have apt-get; then
-    local optional=(ninja-build libdlpack-dev libopenmpi-dev openmpi-bin)
+    local optional=(ninja-build libdlpack-dev libopenmpi-dev openmpi-bin libpcre2-dev libutf8proc-dev)
     if have_cuda; then optional+=(libboost-context-dev); fi
     need_packages g++ git cmake "${library_packages[@]}"
     want_packages "${optional[@]}"
     if ! have ninja && ! have make; then need_packages make; fi
   else
     say "there is no apt here, so these must be installed already: a C++20 compiler, CMake, Ninja or Make, git, Eigen," \
-      "Catch2, Google Benchmark, nlohmann/json, CLI11 and, if you want it, Open MPI"
+      "Catch2, Google Benchmark, nlohmann/json, CLI11 and, if you want them, Open MPI, PCRE2 and utf8proc"
   fi
   need_commands cmake
 }

@@ -4,6 +4,7 @@
 #include "flags.hpp"
 #include "model_subcommands.hpp"
 #include "output_guard.hpp"
+#include "text_subcommands.hpp"
 
 namespace canon::detail::command {
 namespace {
@@ -67,6 +68,13 @@ void add_time(CLI::App& app, TimeArguments& arguments) {
   command.callback([&] { time(arguments); });
 }
 
+void add_tokenize(CLI::App& app, TokenizeArguments& arguments) {
+  CLI::App& command = *app.add_subcommand("tokenize", "Print the token ids of the text on standard input");
+  command.add_option("DIR", arguments.directory, "A directory with a tokenizer.json, or that file")->required();
+  command.add_flag("--decode", arguments.decode, "Read ids, and print their text");
+  command.callback([&] { tokenize(arguments); });
+}
+
 int run_canon(int argc, char** argv) {
   CLI::App app("Canon layers and the sequence models that use them", "canon");
   LogitsArguments scoring;
@@ -74,10 +82,12 @@ int run_canon(int argc, char** argv) {
   InfoArguments describing;
   TimeArguments timing;
   timing.command_line = argv;
+  TokenizeArguments tokenizing;
   bool variants_as_json = false;
   add_logits(app, scoring);
   add_info(app, describing);
   add_time(app, timing);
+  add_tokenize(app, tokenizing);
   app.add_subcommand("variants", "List the presets")
       ->callback([&] { variants(variants_as_json); })
       ->add_flag("--json", variants_as_json, "Print JSON");

@@ -12,7 +12,7 @@ std::vector<std::string> public_headers() {
                                    "inspect.hpp",         "io.hpp",
                                    "playground.hpp",      "io/corpus_file.hpp",
                                    "io/grammar_file.hpp", "model/dynamic_model.hpp",
-                                   "model/type_name.hpp"};
+                                   "model/type_name.hpp", "text.hpp"};
   for (const fs::directory_entry& file : fs::directory_iterator(CANON_SOURCE_DIR "/include/canon/tasks"))
     headers.push_back("tasks/" + file.path().filename().string());
   for (const char* name : {"mixer_suite", "model_checks", "matrix", "kernel", "device_kernel", "cases", "fusion_cases"})

@@ -83,6 +83,15 @@ message(STATUS "version ${canon_VERSION}, io ${canon_io_FOUND}, cuda ${canon_cud
     check_holds(outcome.errors, reason);
   }
 }
+
+TEST_CASE_METHOD(Package, "without its libraries, the component text says what it needs") {
+  const std::string options = install_canon() + " " CANON_PLAYGROUND_PACKAGES " -DCANON_UTF8PROC_LIBRARY=OFF";
+  check_holds(configure(write_project("user", "find_package(canon REQUIRED)"), options), "No canon::text");
+  const fs::path source = write_project("user", "find_package(canon REQUIRED COMPONENTS text)");
+  const Outcome outcome = run_shell(quote(CANON_CMAKE) + " " + configure_arguments(source, options));
+  CHECK(outcome.status != 0);
+  check_holds(outcome.errors, "The component text needs PCRE2");
+}
 #endif
 
 TEST_CASE_METHOD(Package, "join_sources leaves an include under its condition and after its macros") {

@@ -1,0 +1,52 @@
+#include "added_tokens.hpp"
+
+namespace canon::detail::tokenizer {
+
+void TokenFinder::add(std::string_view spelling, Token id) {
+  first_bytes_.set(static_cast<unsigned char>(spelling.front()));
+  std::size_t node = 0;
+  for (const char byte : spelling) {
+    node = nodes_[node].children.try_emplace(byte, nodes_.size()).first->second;
+    if (node == nodes_.size()) nodes_.emplace_back();
+  }
+  nodes_[node].id = id;
+}
+
+std::optional<TokenFinder::Match> TokenFinder::find(std::string_view text, std::size_t from) const {
+  for (std::size_t start = from; start < text.size(); ++start) {
+    if (!first_bytes_[static_cast<unsigned char>(text[start])]) continue;
+    std::optional<Match> longest;
+    const Node* node = &nodes_.front();
+    for (std::size_t at = start; at < text.size(); ++at) {
+      const auto child = node->children.find(text[at]);
+      if (child == node->children.end()) break;
+      node = &nodes_[child->second];
+      if (node->id) longest = {.start = start, .end = at + 1, .id = *node->id};
+    }
+    if (longest) return longest;
+  }
+  return {};
+}
+
+AddedTokens::AddedTokens(const Fields& file, const Vocabulary& model_vocabulary, const Normalizer& normalize) {
+  if (!file.has("added_tokens")) return;
+  for (const Fields& token : objects_in(file, "added_tokens")) {
+    for (const char* key : {"lstrip", "rstrip", "single_word"}) require_unset(token, key);
+    const std::string content = nonempty_text(token, "content");
+    // Hugging Face's library ignores the stated id and works one out, so a file in which they differ is ambiguous.
+    const auto next_id = static_cast<Token>(std::max(model_vocabulary.count(), vocabulary.end()));
+    const Token id = model_vocabulary.find(content).value_or(vocabulary.find(content).value_or(next_id));
+    token.expect(token.integer("id", -1, 0) == id, "id", id, ", its id in model.vocab or else the next free one");
+    const std::string* in_model = model_vocabulary.spelling_of(id);
+    token.expect(in_model == nullptr || *in_model == content, "id", "an id that no other token has");
+    vocabulary.add(content, id);
+
+    const bool is_special = token.flag("special", false);
+    if (is_special) special.insert(id);
+    const bool is_normalized = token.flag("normalized", !is_special);
+    texts[id] = is_normalized ? normalize(content) : content;
+    (is_normalized ? in_normalized_text : in_raw_text).add(texts[id], id);
+  }
+}
+
+}  // namespace canon::detail::tokenizer

@@ -1,0 +1,150 @@
+#include "bpe.hpp"
+
+#include <queue>
+
+#include "byte_spelling.hpp"
+
+namespace canon::detail::tokenizer {
+namespace {
+
+/// Two numbers as one, which sorts by the first and then by the second.
+std::uint64_t packed(std::uint32_t first, std::uint32_t second) { return std::uint64_t{first} << 32 | second; }
+
+std::uint64_t pair_key(Token left, Token right) {
+  return packed(static_cast<std::uint32_t>(left), static_cast<std::uint32_t>(right));
+}
+
+/// The two tokens of "a b" or of ["a", "b"]. Nothing for any other value.
+std::optional<std::array<std::string_view, 2>> merge_halves(const Json& entry) {
+  const auto text_of = [](const Json& value) { return std::string_view(value.get_ref<const std::string&>()); };
+  if (entry.is_array() && entry.size() == 2 && entry[0].is_string() && entry[1].is_string())
+    return std::array{text_of(entry[0]), text_of(entry[1])};
+  if (!entry.is_string() || std::ranges::count(text_of(entry), ' ') != 1) return {};
+  const std::size_t space = text_of(entry).find(' ');
+  return std::array{text_of(entry).substr(0, space), text_of(entry).substr(space + 1)};
+}
+
+}  // namespace
+
+Bpe::Bpe(const Fields& model)
+    : fuses_unknowns_(model.flag("fuse_unk", false)), prefers_whole_words_(model.flag("ignore_merges", false)) {
+  // Older files, such as GPT-2's, name no type.
+  require_implemented(model.text("type", model.has("merges") ? "BPE" : "") == "BPE", model, "type", "BPE");
+  require_implemented(!model.has("dropout") || model.real("dropout", 0) == 0, model, "dropout", "null");
+  for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"})
+    require_implemented(!model.has(affix) || model.text(affix, "").empty(), model, affix, "null");
+  read_vocabulary(model);
+  read_merges(model);
+  if (model.has("unk_token")) {
+    unknown_ = vocabulary_.find(model.text("unk_token", "")).value_or(no_token);
+    model.expect(unknown_ != no_token, "unk_token", "in vocab");
+  }
+  byte_tokens_.fill(no_token);
+  if (!model.flag("byte_fallback", false)) return;
+  for (std::size_t byte = 0; byte < byte_tokens_.size(); ++byte)
+    byte_tokens_[byte] = vocabulary_.find(byte_token(static_cast<unsigned char>(byte))).value_or(no_token);
+}
+
+void Bpe::read_vocabulary(const Fields& model) {
+  const Fields vocab = model.object("vocab");
+  for (const auto& [spelling, id] : vocab.json().get_ref<const Json::object_t&>()) {
+    vocab.expect(Fields::is_whole(id) && id.get<Index>() < id_limit, spelling.c_str(), "a whole number below ",
+                 id_limit);
+    vocab.expect(vocabulary_.add(spelling, id.get<Token>()), spelling.c_str(), "an id that no other token has");
+  }
+}
+
+void Bpe::read_merges(const Fields& model) {
+  model.expect(model.has("merges") && model.json()["merges"].is_array(), "merges", "a list");
+  std::uint32_t rank = 0;
+  for (const Json& entry : model.json()["merges"]) {
+    const auto halves = merge_halves(entry);
+    if (!halves) fail(model.prefix(), "merges[", rank, "] is ", shown(entry), ", but must be two tokens");
+    const auto id_of = [&](std::string_view spelling) {
+      const std::optional<Token> id = vocabulary_.find(spelling);
+      if (!id) fail(model.prefix(), "merges[", rank, "] needs \"", excerpt(spelling), "\", which is not in vocab");
+      return *id;
+    };
+    const auto [left, right] = *halves;
+    const std::array ids{id_of(left), id_of(right), id_of(join(left, right))};
+    merges_[pair_key(ids[0], ids[1])] = {.rank = rank++, .result = ids[2]};
+  }
+}
+
+const Bpe::Merge* Bpe::find_merge(Token left, Token right) const {
+  const auto found = merges_.find(pair_key(left, right));
+  return found != merges_.end() ? &found->second : nullptr;
+}
+
+std::vector<Token> Bpe::character_tokens(std::string_view word) const {
+  std::vector<Token> tokens;
+  tokens.reserve(word.size());
+  // As in Hugging Face's library, an unknown token waits for the next known character, and byte tokens overtake it.
+  Token waiting = no_token;
+  const auto release_waiting = [&] {
+    if (waiting != no_token) tokens.push_back(std::exchange(waiting, no_token));
+  };
+  const auto token_of_byte = [&](char byte) { return byte_tokens_[static_cast<unsigned char>(byte)]; };
+  while (!word.empty()) {
+    const std::string_view character = first_character(word);
+    word.remove_prefix(character.size());
+    if (const std::optional<Token> id = vocabulary_.find(character)) {
+      release_waiting();
+      tokens.push_back(*id);
+    } else if (std::ranges::none_of(character, [&](char byte) { return token_of_byte(byte) == no_token; })) {
+      for (const char byte : character) tokens.push_back(token_of_byte(byte));
+    } else {
+      if (!fuses_unknowns_) release_waiting();
+      waiting = unknown_;
+    }
+  }
+  release_waiting();
+  return tokens;
+}
+
+// The tokens stay in their places, as a linked list. A merge puts its result in the left place and empties the right.
+// A heap has every pair that could merge, by rank and then place. One that a merge has changed is skipped in its turn.
+void Bpe::merge(std::vector<Token>& tokens) const {
+  using Place = std::uint32_t;
+  struct Neighbours {
+    Place previous, next;  ///< Either is `end` if there is none.
+  };
+  require(tokens.size() < std::numeric_limits<Place>::max(), "a word of ", tokens.size(), " characters is too long");
+  const auto end = static_cast<Place>(tokens.size());
+  std::vector<Neighbours> links(end);
+  for (Place at = 0; at < end; ++at) links[at] = {.previous = at > 0 ? at - 1 : end, .next = at + 1};
+
+  const auto merge_at = [&](Place left) {
+    return left != end && links[left].next != end ? find_merge(tokens[left], tokens[links[left].next]) : nullptr;
+  };
+  std::priority_queue<std::uint64_t, std::vector<std::uint64_t>, std::greater<>> candidates;
+  const auto offer = [&](Place left) {
+    if (const Merge* found = merge_at(left)) candidates.push(packed(found->rank, left));
+  };
+  for (Place at = 0; at < end; ++at) offer(at);
+
+  while (!candidates.empty()) {
+    const std::uint64_t candidate = candidates.top();
+    candidates.pop();
+    const auto left = static_cast<Place>(candidate);
+    const Merge* found = merge_at(left);
+    if (found == nullptr || packed(found->rank, left) != candidate) continue;
+    const Place right = links[left].next;
+    tokens[left] = found->result;
+    tokens[right] = no_token;
+    links[left].next = links[right].next;
+    if (links[left].next != end) links[links[left].next].previous = left;
+    offer(links[left].previous);
+    offer(left);
+  }
+  std::erase(tokens, no_token);
+}
+
+std::vector<Token> Bpe::encode(std::string_view word) const {
+  if (const std::optional<Token> id = prefers_whole_words_ ? vocabulary_.find(word) : std::nullopt) return {*id};
+  std::vector<Token> tokens = character_tokens(word);
+  merge(tokens);
+  return tokens;
+}
+
+}  // namespace canon::detail::tokenizer

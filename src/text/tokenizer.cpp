@@ -1,0 +1,146 @@
+// Puts the parts of a tokenizer.json together.
+#include <canon/text/tokenizer.hpp>
+
+#include "added_tokens.hpp"
+#include "bpe.hpp"
+#include "decoder.hpp"
+#include "post_processor.hpp"
+#include "pre_tokenizer.hpp"
+
+namespace canon::detail::tokenizer {
+
+struct Pipeline {
+  explicit Pipeline(const Fields& file)
+      : source(file.prefix()), model(file.object("model")), normalize(file), added(file, model.vocabulary(), normalize),
+        pre_tokenizer(file), post_processor(file, vocab()), decoder(file) {
+    for (const char* key : {"truncation", "padding"}) require_implemented(!file.has(key), file, key, "null");
+  }
+
+  Index vocab() const { return std::max(model.vocabulary().end(), added.vocabulary.end()); }
+
+  const std::string& spelling_of(Token id) const {
+    if (const auto found = added.texts.find(id); found != added.texts.end()) return found->second;
+    if (const std::string* spelling = model.vocabulary().spelling_of(id)) return *spelling;
+    fail(source, "no token has the id ", id);
+  }
+
+  std::string source;  ///< Starts each message with the file's name.
+  Bpe model;
+  Normalizer normalize;
+  AddedTokens added;
+  PreTokenizer pre_tokenizer;
+  PostProcessor post_processor;
+  Decoder decoder;
+  ByteAlphabet alphabet;
+};
+
+namespace {
+
+/// One call of Tokenizer::encode. It remembers the tokens of the words that it has met, since most words recur.
+class Encoding {
+ public:
+  Encoding(const Pipeline& pipeline, const EncodeOptions& options) : pipeline_(&pipeline), options_(options) {}
+
+  std::vector<Token> of(std::string_view text) && {
+    if (options_.post_process) append(pipeline_->post_processor.before);
+    cut_out(pipeline_->added.in_raw_text, text, [&](std::string_view raw, bool starts_input) {
+      cut_out(pipeline_->added.in_normalized_text, pipeline_->normalize(raw),
+              [&](std::string_view part, bool starts_raw) {
+                pipeline_->pre_tokenizer.split(part, starts_input && starts_raw,
+                                               [&](std::string_view word) { append_word(word); });
+              });
+    });
+    if (options_.post_process) append(pipeline_->post_processor.after);
+    return std::move(ids_);
+  }
+
+ private:
+  static constexpr std::size_t most_remembered_words = std::size_t{1} << 16;
+  static constexpr std::size_t longest_remembered_word = 256;
+
+  void append(const std::vector<Token>& ids) { ids_.insert(ids_.end(), ids.begin(), ids.end()); }
+
+  /// Appends the added tokens in `text`. Each stretch between them goes to `handle`, with whether it starts the text.
+  void cut_out(const TokenFinder& finder, std::string_view text, const auto& handle) {
+    std::size_t done = 0;
+    for (auto match = finder.find(text, 0); match; match = finder.find(text, match->end)) {
+      if (!options_.read_special_tokens && pipeline_->added.special.contains(match->id)) continue;
+      if (match->start > done) handle(text.substr(done, match->start - done), done == 0);
+      ids_.push_back(match->id);
+      done = match->end;
+    }
+    if (done < text.size()) handle(text.substr(done), done == 0);
+  }
+
+  void append_word(std::string_view word) {
+    if (const auto known = remembered_.find(word); known != remembered_.end()) return append(known->second);
+    std::vector<Token> ids = pipeline_->pre_tokenizer.is_byte_level()
+                                 ? pipeline_->model.encode(pipeline_->alphabet.spell(word))
+                                 : pipeline_->model.encode(word);
+    append(ids);
+    if (remembered_.size() == most_remembered_words) remembered_.clear();
+    if (word.size() <= longest_remembered_word) remembered_.emplace(word, std::move(ids));
+  }
+
+  const Pipeline* pipeline_;
+  EncodeOptions options_;
+  TextMap<std::vector<Token>> remembered_;
+  std::vector<Token> ids_;
+};
+
+std::shared_ptr<const Pipeline> read_pipeline(const fs::path& path) {
+  const fs::path file = is_folder(path) ? path / "tokenizer.json" : path;
+  const Json json = read_json(file);
+  return std::make_shared<const Pipeline>(Fields(json, file.string() + ": "));
+}
+
+DecodingState initial_state(const DecodeOptions& options) {
+  return {.has_started = options.continues_text, .may_strip = !options.continues_text};
+}
+
+}  // namespace
+}  // namespace canon::detail::tokenizer
+
+namespace canon {
+
+Tokenizer::Tokenizer(const std::filesystem::path& path) : pipeline_(detail::tokenizer::read_pipeline(path)) {}
+
+std::vector<Token> Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
+  const std::size_t valid = detail::tokenizer::valid_length(text);
+  if (valid < text.size()) {
+    detail::fail("the text is not UTF-8 at byte ", valid + 1, ", on line ",
+                 std::ranges::count(text.substr(0, valid), '\n') + 1);
+  }
+  return detail::with_prefix(pipeline_->source,
+                             [&] { return detail::tokenizer::Encoding(*pipeline_, options).of(text); });
+}
+
+std::string Tokenizer::decode(std::span<const Token> ids, const DecodeOptions& options) const {
+  StreamDecoder decoder(*this, options);
+  std::string text;
+  for (const Token id : ids) text += decoder.append(id);
+  return text += decoder.finish();
+}
+
+Index Tokenizer::vocab() const { return pipeline_->vocab(); }
+
+std::optional<Token> Tokenizer::find(std::string_view spelling) const {
+  const std::optional<Token> added = pipeline_->added.vocabulary.find(spelling);
+  return added ? added : pipeline_->model.vocabulary().find(spelling);
+}
+
+StreamDecoder::StreamDecoder(const Tokenizer& tokenizer, const DecodeOptions& options)
+    : pipeline_(tokenizer.pipeline_), options_(options), state_(detail::tokenizer::initial_state(options)) {}
+
+std::string StreamDecoder::append(Token id) {
+  if (options_.skip_special_tokens && pipeline_->added.special.contains(id)) return {};
+  return pipeline_->decoder.append(pipeline_->spelling_of(id), state_);
+}
+
+std::string StreamDecoder::finish() {
+  std::string text = pipeline_->decoder.flush(state_);
+  state_ = detail::tokenizer::initial_state(options_);
+  return text;
+}
+
+}  // namespace canon
