@@ -11,7 +11,7 @@ else()
 endif()
 target_link_libraries(light_program INTERFACE CLI11::CLI11)
 
-add_library(subcommands OBJECT main.cpp info.cpp logits.cpp named_models.cpp time.cpp)
+add_library(subcommands OBJECT main.cpp info.cpp logits.cpp named_models.cpp perplexity.cpp time.cpp)
 set_target_properties(subcommands PROPERTIES UNITY_BUILD ON)
 target_include_directories(subcommands PUBLIC ..)
 target_link_libraries(subcommands PUBLIC canon_playground_command)

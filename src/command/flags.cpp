@@ -39,14 +39,6 @@ void add_seed(CLI::App& command, Index& seed) {
   command.add_option("--seed", seed, "The seed (0)")->check(CLI::Range(Index{0}, Index{1} << 48).description(""));
 }
 
-void add_machine(CLI::App& command, MachineArguments& machine) {
-  command.add_option("--device", machine.device, "Where to compute (cpu)")->check(CLI::IsMember({"cpu", "cuda"}));
-  command.add_option("--dtype", machine.dtype, "f32, or bf16 for mixed precision (f32)")
-      ->check(CLI::IsMember({"f32", "bf16"}));
-  add_size(command, "--threads", machine.threads, "Threads for each model (1)");
-  add_isa(command, machine.isa);
-}
-
 void add_output(CLI::App& command, std::string& output, double& checkpoint_seconds, const char* help) {
   command.add_option("--output", output, help);
   command.add_option("--checkpoint-seconds", checkpoint_seconds, "The time between checkpoints (60)")
@@ -111,10 +103,14 @@ CLI::App* add_compare(CLI::App& app, CompareArguments& arguments) {
 CLI::App* add_generate(CLI::App& app, GenerateArguments& arguments) {
   CLI::App& command = *app.add_subcommand("generate", "Continue a prompt");
   command.add_option("DIR", arguments.directory, "A run's directory, or a checkpoint's")->required();
-  CLI::Option* text = command.add_option("--prompt", arguments.prompt, "Text, for a model of bytes");
+  CLI::Option* text =
+      command.add_option("--prompt", arguments.prompt, "Text, for DIR's tokenizer.json or a model of bytes");
+  command.add_flag("--no-post-process", arguments.skips_post_processor, "Add no start token to the text")->needs(text);
   command.add_option("--tokens", arguments.tokens, R"(Token ids, as in "0 5 2")")->excludes(text);
   add_size(command, "--count", arguments.count, "The most tokens to add (200)");
   command.add_option("--temperature", arguments.temperature, "Zero takes the likeliest token (0)");
+  add_size(command, "--top-k", arguments.top_k, "Draw from this many of the likeliest tokens (all)");
+  command.add_option("--top-p", arguments.top_p, "Draw from the likeliest tokens that have this much probability (1)");
   command
       .add_option("--stop", arguments.stop,
                   R"(Ids that end the output, as in "2 7", beside the checkpoint's eos_token_id. -1 ignores those)")
@@ -218,6 +214,14 @@ void add_isa(CLI::App& command, Isa& isa) {
   const std::vector<std::string> names(isa_names.begin(), isa_names.end());
   command.add_option_function<std::string>("--isa", choose, "The CPU's instruction set (auto, the best that it has)")
       ->transform(CLI::IsMember(names, CLI::ignore_case, CLI::ignore_underscore, plain));
+}
+
+void add_machine(CLI::App& command, MachineArguments& machine) {
+  command.add_option("--device", machine.device, "Where to compute (cpu)")->check(CLI::IsMember({"cpu", "cuda"}));
+  command.add_option("--dtype", machine.dtype, "f32, or bf16 for mixed precision (f32)")
+      ->check(CLI::IsMember({"f32", "bf16"}));
+  add_size(command, "--threads", machine.threads, "Threads for each model (1)");
+  add_isa(command, machine.isa);
 }
 
 void add_weights(CLI::App& command, std::optional<DType>& type) {

@@ -16,6 +16,9 @@ CLI::Option* add_size(CLI::App& command, const char* flag, auto& size, const cha
 /// Adds --isa, which refuses a set that cannot run here.
 void add_isa(CLI::App& command, Isa& isa);
 
+/// Adds --device, --dtype, --threads and --isa.
+void add_machine(CLI::App& command, MachineArguments& machine);
+
 /// Adds --weights, the format that matrices are held in.
 void add_weights(CLI::App& command, std::optional<DType>& type);
 

@@ -1,11 +1,11 @@
 // The subcommand generate.
 #include <canon/io/json.hpp>
 #include <canon/io/token_ids.hpp>
-#include <canon/model/generate.hpp>
+#include <canon/model/sampler.hpp>
 #include <iostream>
 
 #include "playground/run.hpp"
-#include "subcommands.hpp"
+#include "text_codec.hpp"
 
 namespace canon::detail::command {
 namespace {
@@ -42,23 +42,26 @@ std::set<Index> stop_tokens(const GenerateArguments& arguments, Index vocab) {
 int generate(const GenerateArguments& arguments, const Program& program) {
   check_weights_flag(arguments.weights, arguments.machine.device);
   const playground::Machine machine = machine_for(arguments.machine, program);
-  std::vector<Token> prompt = parse_ids(arguments.tokens.value_or(""), "--tokens");
-  for (const char byte : arguments.prompt.value_or("")) prompt.push_back(static_cast<unsigned char>(byte));
+  Sampler sampler({.temperature = arguments.temperature,
+                   .top_k = arguments.top_k,
+                   .top_p = arguments.top_p,
+                   .seed = static_cast<std::uint64_t>(arguments.seed)});
+  const std::unique_ptr<TextCodec> codec = arguments.prompt ? codec_for(arguments.directory, program) : nullptr;
+  const std::vector<Token> prompt =
+      codec ? codec->encode(arguments.prompt.value_or(""), "--prompt", !arguments.skips_post_processor)
+            : parse_ids(arguments.tokens.value_or(""), "--tokens");
   require(!prompt.empty(), "there is nothing to continue: give --prompt or --tokens");
   const std::unique_ptr<playground::Learner> learner =
       playground::open_learner(arguments.directory, machine, std::ssize(prompt) + arguments.count);
-  require(!arguments.prompt || learner->vocab() == 256, "--prompt is for models of bytes, but ", arguments.directory,
-          " has a vocabulary of ", learner->vocab(), "; give --tokens");
+  if (codec) codec->check_model(learner->vocab(), prompt);
   if (arguments.weights) learner->hold_matrices_as(*arguments.weights);
   const std::set<Index> stops = stop_tokens(arguments, learner->vocab());
-  Random random(static_cast<std::uint64_t>(arguments.seed));
   Token token = 0;
   for (Index i = 0; i < arguments.count && (i == 0 || !stops.contains(token)) && std::cout; ++i) {
-    token = sample(i == 0 ? learner->prompt(prompt) : learner->append(token), arguments.temperature, random);
-    std::cout << (arguments.prompt ? std::string(1, static_cast<char>(token)) : join(i > 0 ? " " : "", token))
-              << std::flush;
+    token = sampler.draw(i == 0 ? learner->prompt(prompt) : learner->append(token));
+    std::cout << (codec ? codec->append(token, stops.contains(token)) : join(i > 0 ? " " : "", token)) << std::flush;
   }
-  std::cout << '\n';
+  std::cout << (codec ? codec->finish() : "") << '\n';
   return 0;
 }
 

@@ -75,23 +75,39 @@ void add_tokenize(CLI::App& app, TokenizeArguments& arguments) {
   command.callback([&] { tokenize(arguments); });
 }
 
+void add_perplexity(CLI::App& app, PerplexityArguments& arguments, const Program& program) {
+  CLI::App& command = *app.add_subcommand("perplexity", "Measure a model's loss on a text");
+  command.add_option("DIR", arguments.directory, "A checkpoint's directory, or a run's")->required();
+  command.add_option("--file", arguments.file, "The text, in UTF-8")->required();
+  command.add_option("--context", arguments.context, "The tokens in each separate window (512)")
+      ->check(CLI::Range(Index{2}, max_dimension).description(""));
+  add_weights(command, arguments.weights);
+  add_machine(command, arguments.machine);
+  command.add_flag("--json", arguments.json, "Print JSON");
+  command.callback([&] { perplexity(arguments, program); });
+}
+
 int run_canon(int argc, char** argv) {
   CLI::App app("Canon layers and the sequence models that use them", "canon");
+  const Program program{.use_cuda = [&](playground::Machine& machine) { use_cuda(machine, argv); },
+                        .open_tokenizer = open_tokenizer};
   LogitsArguments scoring;
   scoring.command_line = argv;
   InfoArguments describing;
   TimeArguments timing;
   timing.command_line = argv;
   TokenizeArguments tokenizing;
+  PerplexityArguments measuring;
   bool variants_as_json = false;
   add_logits(app, scoring);
   add_info(app, describing);
   add_time(app, timing);
   add_tokenize(app, tokenizing);
+  add_perplexity(app, measuring, program);
   app.add_subcommand("variants", "List the presets")
       ->callback([&] { variants(variants_as_json); })
       ->add_flag("--json", variants_as_json, "Print JSON");
-  return run(app, argc, argv, {.use_cuda = [&](playground::Machine& machine) { use_cuda(machine, argv); }});
+  return run(app, argc, argv, program);
 }
 
 }  // namespace

@@ -51,6 +51,14 @@ struct TimeArguments {
   char** command_line = nullptr;
 };
 
+struct PerplexityArguments {
+  std::string directory, file;
+  Index context = 512;
+  std::optional<DType> weights;
+  bool json = false;
+  MachineArguments machine;
+};
+
 /// Named figures, in the order in which they are printed.
 using Figures = std::vector<std::pair<std::string, double>>;
 
@@ -61,6 +69,7 @@ void use_cuda(playground::Machine& machine, char** command_line);
 void time(const TimeArguments& arguments);
 Figures time_on_cuda(const TimeArguments& arguments);
 void info(const InfoArguments& arguments);
+void perplexity(const PerplexityArguments& arguments, const Program& program);
 void variants(bool json);
 
 }  // namespace canon::detail::command

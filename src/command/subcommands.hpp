@@ -6,6 +6,7 @@
 #include <canon/playground/command.hpp>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -16,11 +17,15 @@ struct Machine;
 
 namespace canon::detail::command {
 
+class TextCodec;
+
 /// What a program brings to the subcommands.
 struct Program {
   const canon::playground::Models* models = nullptr;
   /// Sets the machine's `cuda`, or hands the command line over to a program that can. It comes before all else.
   std::function<void(playground::Machine&)> use_cuda{};
+  /// Opens a directory's tokenizer.json. Without it, text is bytes.
+  std::unique_ptr<TextCodec> (*open_tokenizer)(const std::string& directory) = nullptr;
 };
 
 struct MachineArguments {
@@ -55,8 +60,11 @@ struct CompareArguments {
 struct GenerateArguments {
   std::string directory;
   std::optional<std::string> prompt, tokens;
+  bool skips_post_processor = false;
   Index count = 200;
   double temperature = 0;
+  Index top_k = 0;
+  double top_p = 1;
   Index seed = 0;
   std::vector<std::string> stop;  ///< Each is a list of ids, or -1.
   std::optional<DType> weights;

@@ -1,7 +1,7 @@
-// The subcommands that need a tokenizer. In a build without canon::text, each says what it lacks.
+// The parts of the command that need canon::text. In a build without it, each says what is lacking.
 #pragma once
 
-#include "subcommands.hpp"
+#include "text_codec.hpp"
 
 namespace canon::detail::command {
 
@@ -11,5 +11,6 @@ struct TokenizeArguments {
 };
 
 void tokenize(const TokenizeArguments& arguments);
+std::unique_ptr<TextCodec> open_tokenizer(const std::string& directory);
 
 }  // namespace canon::detail::command

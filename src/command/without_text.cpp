@@ -12,4 +12,6 @@ namespace {
 
 void tokenize(const TokenizeArguments& arguments) { refuse_tokenizer(arguments.directory); }
 
+std::unique_ptr<TextCodec> open_tokenizer(const std::string& directory) { refuse_tokenizer(directory); }
+
 }  // namespace canon::detail::command

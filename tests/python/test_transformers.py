@@ -1,11 +1,14 @@
 """The library against Hugging Face transformers, on a real checkpoint and on settings that it lacks."""
 
+import json
+import math
 import re
 
 import pytest
 import torch
 import transformers
 from huggingface_hub import snapshot_download
+from tokenizers import Tokenizer
 
 
 @pytest.fixture(scope="module")
@@ -80,3 +83,25 @@ def test_random_models(config, canon_logits, tmp_path):
     model.save_pretrained(tmp_path / "model")
     ids = torch.randint(30, (2, 20))
     assert (canon_logits(tmp_path / "model", ids, "--chunk", 7) - model(ids).logits).abs().max() < 5e-4
+
+
+def test_smollm_answers_in_text(smollm, program):
+    directory, model, ids = smollm
+    tokenizer = transformers.AutoTokenizer.from_pretrained(directory)
+    answer = model.generate(ids, max_new_tokens=100, do_sample=False)[0, ids.shape[1] :]
+    assert answer[-1] == tokenizer.eos_token_id
+    printed = program("canon", "generate", directory, "--prompt", tokenizer.decode(ids[0]), "--count", 100)
+    assert printed == tokenizer.decode(answer[:-1]) + "\n"
+
+
+def test_smollm_perplexity(smollm, program, tmp_path):
+    directory, model, _ = smollm
+    text = "A convolution slides a small window of weights along a sequence, and sums what lies under it. " * 4
+    (tmp_path / "text").write_text(text)
+    windows = torch.tensor([Tokenizer.from_file(f"{directory}/tokenizer.json").encode(text).ids]).split(32, dim=1)
+    scored = sum(window.shape[1] - 1 for window in windows)
+    loss = sum(model(window, labels=window).loss.item() * (window.shape[1] - 1) for window in windows) / scored
+    printed = program("canon", "perplexity", directory, "--file", tmp_path / "text", "--context", 32, "--json")
+    assert json.loads(printed) == pytest.approx(
+        {"tokens": scored, "loss": loss, "perplexity": math.exp(loss)}, rel=1e-4
+    )
