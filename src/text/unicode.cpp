@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
+#include <span>
 #include <vector>
 
 namespace canon::detail::tokenizer {
@@ -40,19 +42,25 @@ bool starts_character(std::string_view bytes) {
 std::vector<CodePoint> decomposed(std::string_view text) {
   std::vector<CodePoint> points;
   points.reserve(text.size());
+  std::multimap<int, CodePoint> marks;  // The latest run of them, by combining class and then in the text's order.
+  const auto end_run = [&] {
+    for (const auto& mark : marks) points.push_back(mark.second);
+    marks.clear();
+  };
   while (!text.empty()) {
     std::array<CodePoint, 4> parts{};  // No canonical decomposition is longer.
     const utf8proc_ssize_t count =
         utf8proc_decompose_char(pop_code_point(text), parts.data(), parts.size(), nfc_options, nullptr);
-    points.insert(points.end(), parts.begin(), parts.begin() + count);
+    for (const CodePoint part : std::span(parts).first(static_cast<std::size_t>(count))) {
+      if (const int combining_class = utf8proc_get_property(part)->combining_class; combining_class != 0) {
+        marks.emplace(combining_class, part);
+      } else {
+        end_run();
+        points.push_back(part);
+      }
+    }
   }
-  const auto combining_class = [](CodePoint point) { return utf8proc_get_property(point)->combining_class; };
-  const auto is_mark = [&](CodePoint point) { return combining_class(point) != 0; };
-  for (auto end = points.begin(); end != points.end();) {
-    const auto start = std::find_if(end, points.end(), is_mark);
-    end = std::find_if_not(start, points.end(), is_mark);
-    std::stable_sort(start, end, [&](CodePoint a, CodePoint b) { return combining_class(a) < combining_class(b); });
-  }
+  end_run();
   return points;
 }
 

@@ -82,9 +82,10 @@ TEST_CASE_METHOD(Reciter, "canon perplexity scores separate windows") {
   CHECK(figures("aé aa", "--context 4")["tokens"] == 4);
   CHECK(figures("aé aa", "--context 5")["tokens"] == 4);
   CHECK(near(figures("aé<s>aé", "--context 4")["loss"], figures("aé", "")["loss"], 1e-5));
-  check_refused(perplexity("", ""), "needs two tokens or more");
+  check_refused(perplexity("", ""), "text.txt: the file is empty");
   check_refused(perplexity("a\xff", ""), "text.txt: the text is not UTF-8");
   check_refused(perplexity("a", "--context 1"), "--context");
   fs::remove(model / "tokenizer.json");
+  check_refused(perplexity("a", ""), "needs two tokens or more");
   check_refused(perplexity("aa", ""), "no tokenizer.json");
 }

@@ -12,8 +12,6 @@ namespace {
 using canon::Tokenizer;
 using Ids = std::vector<canon::Token>;
 
-const std::string unreadable = "\xef\xbf\xbd";
-
 /// `changes` is a JSON merge patch: its keys replace the file's, and null removes one.
 Tokenizer open(const char* json, const std::string& changes = "{}") {
   nlohmann::json file = nlohmann::json::parse(json);
@@ -67,7 +65,7 @@ TEST_CASE("tokenizer: a character with no token becomes bytes, or else the unkno
   CHECK(open(byte_fallback_tokenizer, R"({"model": {"fuse_unk": false}})").encode("xy") == Ids{1, 4, 0, 0});
   CHECK(tokenizer.decode(Ids{6, 2, 3, 6}) == "aé a");
   CHECK(tokenizer.decode(Ids{6}, {.continues_text = true}) == " a");
-  CHECK(tokenizer.decode(Ids{2, 5}) == unreadable + "a");
+  CHECK(tokenizer.decode(Ids{2, 5}) == "\ufffda");
 }
 
 TEST_CASE("tokenizer: NFC orders marks and composes them, and loses no Hangul vowel") {
@@ -81,11 +79,11 @@ TEST_CASE("tokenizer: a stream holds back part of a character") {
   canon::StreamDecoder decoder(open(byte_level_tokenizer));
   CHECK(decoder.append(4).empty());
   CHECK(decoder.append(5) == "é");
-  CHECK(decoder.append(5) == unreadable);
+  CHECK(decoder.append(5) == "\ufffd");
   CHECK(decoder.append(4).empty());
   CHECK_ERROR("tokenizer.json: no token has the id 14", decoder.append(14));
-  CHECK(decoder.append(4) == unreadable);
-  CHECK(decoder.finish() == unreadable);
+  CHECK(decoder.append(4) == "\ufffd");
+  CHECK(decoder.finish() == "\ufffd");
   CHECK(decoder.append(0) == "a");
 }
 
