@@ -21,8 +21,8 @@ void check_shares(const SamplerOptions& options, const std::array<double, 4>& ex
 
 struct Writer {
   presets::LlamaCanon model{{.vocab = 13, .width = 16, .layers = 2}};
-  Parameters<double> weights = lively_weights<double>(model.layout());
-  Session<double> session{model, weights};
+  Parameters<float> weights = lively_weights<float>(model.layout());
+  Session<float> session{model, weights};
   std::vector<Token> prompt{3, 1, 4};
   SamplerOptions sampling{.temperature = 3, .seed = 5};
 
