@@ -118,6 +118,10 @@ endif()
 # These test the build, so a sanitizer has nothing to add.
 if(NOT CANON_SANITIZED)
   include(api/tests.cmake)
+  if(TARGET canon_text)
+    target_compile_definitions(api_tests PRIVATE CANON_HAS_TEXT)
+    target_link_libraries(api_tests PRIVATE canon::text)
+  endif()
   include(compiler/tests.cmake)
 endif()
 
