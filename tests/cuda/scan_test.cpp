@@ -3,7 +3,8 @@
 
 #include "scan_trial.hpp"
 
-namespace scan_trial {
+using namespace scan_trial;
+
 namespace {
 
 using Family = ScanCase::Family;
@@ -216,4 +217,3 @@ TEST_CASE("a dry run of a scan covers ragged and misaligned calls") {
 }
 
 }  // namespace
-}  // namespace scan_trial
