@@ -25,7 +25,8 @@ if(CANON_CUTLASS_INCLUDE_DIR)
   # Apart from the emulator, whose headers hide some of the toolkit's.
   add_library(cute_layouts OBJECT ../simt/checks/cute_layouts.cpp)
   target_compile_features(cute_layouts PRIVATE cxx_std_20)
-  target_include_directories(cute_layouts SYSTEM PRIVATE ${CANON_CUTLASS_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS})
+  target_include_directories(cute_layouts SYSTEM PRIVATE ${CANON_CUTLASS_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS}
+                                                         ${CUDAToolkit_TARGET_DIR}/include/cccl)
 
   file(GLOB checks CONFIGURE_DEPENDS ../simt/checks/*_test.cpp)
   canon_program(gpu_audit_checks ${checks} ../simt/checks/known_kernels.cpp)
