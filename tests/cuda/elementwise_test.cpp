@@ -55,6 +55,6 @@ TEST_CASE("fast losses and updates") {
   for (const Index vocab : {8, 2056})
     check_fast(CrossEntropyCase{.vocab = vocab, .targets = {0, no_target, 7, 5}, .z_loss = 0.1},
                {"cross_entropy_rows"});
-  check_fast_in<float>(AdamWCase{.size = 5004}, {"adamw_step"}, 2);
+  check_fast_in<float>(AdamWCase{.size = 5004}, {"sum_of_squares", "adamw_step"}, 2);
   check_fast_in<float>(BlendCase{.size = 300, .keep = 0.9}, {"blend_tensors"}, 1);
 }

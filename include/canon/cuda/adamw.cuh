@@ -6,6 +6,8 @@
 
 namespace canon::detail::gpu {
 
+CANON_KERNEL(sum_of_squares);
+CANON_KERNEL(sum_of_squares_simple);
 CANON_KERNEL(adamw_step);
 CANON_KERNEL(adamw_simple);
 
@@ -23,8 +25,10 @@ template <class T>
 void kernel(const Launch& launch, const op::SumOfSquares<T>& op) {
   launch.either(
       allow_vectors<update_width>(op.x),
-      [&] { sum_terms(launch, op.x.cols / update_width, op.sum, op.add, SquaresOf<update_width>{op.x.data}); },
-      [&] { sum_terms(launch, op.x.cols, op.sum, op.add, SquaresOf<1>{op.x.data}); });
+      [&] {
+        sum_terms(launch, sum_of_squares, op.x.cols / update_width, op.sum, op.add, SquaresOf<update_width>{op.x.data});
+      },
+      [&] { sum_terms(launch, sum_of_squares_simple, op.x.cols, op.sum, op.add, SquaresOf<1>{op.x.data}); });
 }
 
 template <int V, class Name, class T>

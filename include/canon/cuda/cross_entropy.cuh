@@ -8,6 +8,7 @@ namespace canon::detail::gpu {
 
 CANON_KERNEL(cross_entropy_rows);
 CANON_KERNEL(cross_entropy_simple);
+CANON_KERNEL(cross_entropy_sums);
 
 /// A block takes a row. It writes the row's loss and its squared log-sum-exp to `losses`, and then its gradient:
 ///
@@ -56,7 +57,7 @@ void kernel(const Launch& launch, const op::CrossEntropy<T>& op) {
                                                   : in_pieces<1>(launch, cross_entropy_simple, op, losses);
   for (Index c = 0; c < (op.z_loss != 0 ? 2 : 1); ++c) {
     const double weight = c == 0 ? op.weight : op.weight * op.z_loss;
-    sum_terms(launch, losses.rows, c == 0 ? op.loss : op.auxiliary, true,
+    sum_terms(launch, cross_entropy_sums, losses.rows, c == 0 ? op.loss : op.auxiliary, true,
               [=] __device__(Index r) { return weight * losses(r, c); });
   }
 }

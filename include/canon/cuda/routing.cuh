@@ -9,6 +9,7 @@ CANON_KERNEL(expert_demand);
 CANON_KERNEL(expert_groups);
 CANON_KERNEL(expert_places);
 CANON_KERNEL(route_forward);
+CANON_KERNEL(route_loss_sums);
 CANON_KERNEL(route_backward);
 CANON_KERNEL(dispatch_rows);
 CANON_KERNEL(combine_rows);
@@ -67,7 +68,7 @@ void kernel(const Launch& launch, const op::RouteForward<T>& op) {
   });
   assign_places(launch, op.routes, op.router.capacity);
   if (op.loss == nullptr) return;
-  sum_terms(launch, tokens, op.loss, true, [=] __device__(Index t) {
+  sum_terms(launch, route_loss_sums, tokens, op.loss, true, [=] __device__(Index t) {
     const RouterSoftmax<T> probability(op.logits, t);
     double loss = op.router.z_loss * probability.log_sum * probability.log_sum / static_cast<double>(tokens);
     for (Index e = 0; e < op.logits.cols; ++e) loss += op.router.balance_slope(op.routes, e) * probability(e);

@@ -9,7 +9,6 @@ namespace canon::detail::gpu {
 
 CANON_KERNEL(column_sums);
 CANON_KERNEL(column_totals);
-CANON_KERNEL(scalar_sums);
 CANON_KERNEL(scalar_total);
 CANON_KERNEL(sort_keys);
 
@@ -56,11 +55,11 @@ struct ElementOf {
 };
 
 /// Sets or adds to *sum the total of term(0) to term(count - 1).
-template <class Term>
-void sum_terms(const Launch& launch, Index count, double* sum, bool add, Term term) {
+template <class Name, class Term>
+void sum_terms(const Launch& launch, Name name, Index count, double* sum, bool add, Term term) {
   const Index blocks = std::min<Index>(ceil_div(count, Index{16} * block_size), 1024);
   auto* partial = launch.arena().take<double>(blocks);
-  sum_by_blocks(launch, scalar_sums, count, blocks, partial, false, term);
+  sum_by_blocks(launch, name, count, blocks, partial, false, term);
   sum_by_blocks(launch, scalar_total, blocks, 1, sum, add, ElementOf{partial});
 }
 

@@ -25,5 +25,6 @@ CANON_KERNEL(scan_gradients);
 CANON_KERNEL(scan_delta_gradients);
 CANON_KERNEL(scan_channel_gradients);
 CANON_KERNEL(scan_fold_heads);
+CANON_KERNEL(scan_fold_decays);
 
 }  // namespace canon::detail::gpu

@@ -34,11 +34,11 @@ bool is_aligned(const op::ScanBackward<T>& op) {
 }
 
 /// Sums the parts of a gradient that heads share, V channels in each thread. It does nothing if there is one part.
-template <int V, class T>
-void fold_heads(const Launch& launch, const ByHead<T>& gradient, const ByHead<T>& parts) {
+template <int V, class Name, class T>
+void fold_heads(const Launch& launch, Name name, const ByHead<T>& gradient, const ByHead<T>& parts) {
   const int count = gradient.sharing / parts.sharing;
   if (count == 1) return;
-  launch.pieces<V>(scan_fold_heads, gradient.all.rows, gradient.all.cols, [=] __device__(Index r, Index c) {
+  launch.pieces<V>(name, gradient.all.rows, gradient.all.cols, [=] __device__(Index r, Index c) {
     const T* first = &parts.all(r, c / parts.size * count * parts.size + c % parts.size);
     Floats<V> sums{};
     for (int part = 0; part < count; ++part) {
@@ -93,13 +93,13 @@ class Passes {
     find_state_gradients({.chunks = chunks_, .states = dstates}, dy, parts.v);
     find_gradients({.states = states, .dstates = dstates, .dy = dy, .errors = errors, .dv = parts.v.read_only()},
                    parts);
-    fold_heads<widest<T>>(launch_, gradients.q, parts.q);
-    fold_heads<widest<T>>(launch_, gradients.k, parts.k);
-    fold_heads<widest<T>>(launch_, gradients.v, parts.v);
+    fold_heads<widest<T>>(launch_, scan_fold_heads, gradients.q, parts.q);
+    fold_heads<widest<T>>(launch_, scan_fold_heads, gradients.k, parts.k);
+    fold_heads<widest<T>>(launch_, scan_fold_heads, gradients.v, parts.v);
     if (form_.decay_per_channel) {
-      fold_heads<widest<T>>(launch_, gradients.g, parts.g);
+      fold_heads<widest<T>>(launch_, scan_fold_heads, gradients.g, parts.g);
     } else {
-      fold_heads<1>(launch_, gradients.g, parts.g);
+      fold_heads<1>(launch_, scan_fold_decays, gradients.g, parts.g);
     }
   }
 
