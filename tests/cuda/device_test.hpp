@@ -17,6 +17,13 @@ void set_thread_order(int order);
 
 bool is_emulated();
 
+/// Whether a case runs again in the other 16-bit type and the other orders. What a sanitizer finds depends on neither.
+#ifdef CANON_SANITIZED
+inline constexpr bool repeats_cases = false;
+#else
+inline constexpr bool repeats_cases = true;
+#endif
+
 /// Runs `work`, and returns the name of each kernel that it launched. A real card gives none.
 std::vector<std::string> kernels_run_by(const std::function<void()>& work);
 
@@ -63,7 +70,8 @@ void check_fast_in(const Case& spec, const std::vector<std::string>& kernels, in
 /// Checks a case against the CPU in both 16-bit types and all three orders, and that it reaches these fast kernels.
 template <class Case>
 void check_fast(const Case& spec, const std::vector<std::string>& kernels) {
+  check_fast_in<canon::Bf16>(spec, kernels, 2);
+  if (!repeats_cases) return;
   check_fast_in<canon::Bf16>(spec, kernels, 0);
   check_fast_in<canon::F16>(spec, kernels, 1);
-  check_fast_in<canon::Bf16>(spec, kernels, 2);
 }
