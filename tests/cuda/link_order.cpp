@@ -6,6 +6,6 @@
 
 int main() try {
   for (const double loss : canon::testing::training_losses<float>(canon::Cpu{}, false)) std::printf("%a\n", loss);
-} catch (const canon::Error&) {
+} catch (const std::exception&) {
   return 1;
 }

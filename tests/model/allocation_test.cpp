@@ -30,7 +30,10 @@ TEST_CASE("the watch sees malloc, new, locks and threads") {
   void* volatile memory = nullptr;
   CHECK(calls_during([&] { memory = std::malloc(1); })[0] == 1);
   std::free(memory);
-  CHECK(calls_during([&] { memory = Cpu::allocate(1).get(); })[0] == 1);
+  CHECK(calls_during([&] {
+          const Buffer buffer = Cpu::allocate(1);
+          memory = buffer.get();
+        })[0] == 1);
   if (is_sanitized) return;
   std::mutex mutex;
   CHECK(calls_during([&] { const std::scoped_lock lock(mutex); })[1] == 1);

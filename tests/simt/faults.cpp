@@ -80,7 +80,7 @@ float copied_early(const float* x, float* shared, int i) {
   if (!planted("wait-without-barrier")) __syncthreads();
   const float value = shared[i % half];
   if (!planted("copy-over-reads")) __syncthreads();
-  if (i < half / 4) copy_async(&shared[4 * i], &x[4 * i]);  // Even the same values may not be copied over a read.
+  if (i < half / 4) copy_async(&shared[Index{4} * i], &x[Index{4} * i]);  // Even the same values spoil a read.
   commit_copies();
   __syncthreads();
   wait_for_copies();

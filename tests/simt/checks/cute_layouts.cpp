@@ -14,6 +14,7 @@ using Mma = cute::MMA_Traits<cute::SM80_16x8x16_F32BF16BF16F32_TN>;
 using Plain = cute::Copy_Traits<cute::SM75_U32x4_LDSM_N>;
 using Transposing = cute::Copy_Traits<cute::SM75_U16x8_LDSM_T>;
 static_assert(std::is_same_v<Mma::ALayout, cute::MMA_Traits<cute::SM80_16x8x16_F32F16F16F32_TN>::ALayout>);
+static_assert(std::is_same_v<Plain::SrcLayout, Transposing::SrcLayout>);
 
 Entry down_columns(int number) { return {.row = number % 16, .col = number / 16}; }
 
@@ -26,9 +27,7 @@ Entry of_b(int lane, int i) {
   return {.row = number / 8, .col = number % 8};
 }
 
-int named_value(int lane, bool transpose) {
-  return (transpose ? Transposing::SrcLayout{}(lane, 0) : Plain::SrcLayout{}(lane, 0)) / 16;
-}
+int named_value(int lane) { return Plain::SrcLayout{}(lane, 0) / 16; }
 int loaded_value(int lane, int i, bool transpose) {
   return (transpose ? Transposing::DstLayout{}(lane, 16 * i) : Plain::DstLayout{}(lane, 16 * i)) / 16;
 }

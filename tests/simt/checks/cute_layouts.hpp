@@ -13,7 +13,7 @@ Entry of_b(int lane, int i);
 Entry of_d(int lane, int i);
 
 // In ldmatrix.x4, with all 256 values numbered: the one that a lane's address names, and the one it gets as value `i`.
-int named_value(int lane, bool transpose);
+int named_value(int lane);
 int loaded_value(int lane, int i, bool transpose);
 
 }  // namespace cute_layouts

@@ -61,7 +61,7 @@ void check_load() {
     if (simt::lane() == 0) std::iota(values, values + 256, 0);
     __syncwarp();
     loaded[simt::lane()] = std::bit_cast<std::array<std::uint16_t, 8>>(
-        load_matrices<Transpose>(values + cute_layouts::named_value(simt::lane(), Transpose)));
+        load_matrices<Transpose>(values + cute_layouts::named_value(simt::lane())));
   };
   REQUIRE(simt::run_grid(1, simt::warp_size, 512, kernel) == nullptr);
   for (int lane = 0; lane < simt::warp_size; ++lane) {
