@@ -53,6 +53,7 @@ TEST_CASE("a sampler refuses bad options and bad logits") {
   for (const double top_p : {0.0, 1.5, std::nan("")}) CHECK_ERROR("top_p is", Sampler({.top_p = top_p}));
   Sampler sampler({.temperature = 1, .top_k = 1});
   CHECK_ERROR("not finite", sampler.draw<double>(std::vector{1.0, std::nan("")}));
+  CHECK_ERROR("not finite", sampler.draw<float>(std::vector{1.0F, std::nanf("")}));
   CHECK_ERROR("no logits", sampler.draw<double>({}));
 }
 

@@ -22,7 +22,7 @@ inline void check_temperature(double temperature, const char* prefix) {
 
 /// The first of the largest logits. Refuses logits that give no distribution.
 template <class T>
-Token likeliest(std::span<const T> logits) {
+Token checked_likeliest(std::span<const T> logits) {
   require(!logits.empty(), "sample: there are no logits");
   const auto best = std::max_element(logits.begin(), logits.end());
   require(is_finite(*best) && std::none_of(logits.begin(), logits.end(), [](T logit) { return is_nan(logit); }),
@@ -37,7 +37,7 @@ template <class T>
 Token sample(std::span<const T> logits, double temperature, Random& random) {
   const detail::FloatMode mode;
   detail::check_temperature(temperature, "");
-  const Token best = detail::likeliest(logits);
+  const Token best = detail::checked_likeliest(logits);
   if (temperature > 0) {
     const auto weight = [&](T logit) { return std::exp((logit - logits[best]) / temperature); };
     double left = 0;
@@ -88,7 +88,7 @@ class Sampler {
   template <class T>
   std::vector<Token> candidates(std::span<const T> logits) const {
     const detail::FloatMode mode;
-    const T largest = logits[detail::likeliest(logits)];
+    const T largest = logits[detail::checked_likeliest(logits)];
     const auto weight = [&](Token token) { return std::exp((logits[token] - largest) / options_.temperature); };
     const auto is_likelier = [&](Token a, Token b) { return logits[a] != logits[b] ? logits[a] > logits[b] : a < b; };
     const auto is_less_likely = [&](Token a, Token b) { return is_likelier(b, a); };
