@@ -33,7 +33,7 @@ def compiler() -> list[str]:
     """The command that builds the README's example, up to its file names, as if from the headers alone."""
     entries = json.loads((ROOT / "build/release/compile_commands.json").read_text())
     words = shlex.split(next(entry["command"] for entry in entries if entry["file"].endswith("embed.cpp")))
-    return [word for word in words[: words.index("-o")] if word != COMPILED]
+    return [word for word in words[: words.index("-o")] if word != COMPILED and not word.startswith("--param")]
 
 
 def program(blocks: list[str]) -> str:

@@ -1,4 +1,5 @@
 // Each kernel, checked against its plain reference and then timed.
+#include <canon/testing/form_cases.hpp>
 #include <canon/testing/fusion_cases.hpp>
 #include <canon/testing/internal_cases.hpp>
 
@@ -19,9 +20,25 @@ void add_canon() {
   for (const auto& [rows, cols] : {std::pair<Index, Index>{8192, 2048}, {3000, 6144}, {2048, 11264}, {1024, 2752}}) {
     add_kernel("canon/" + shape(rows, cols), CanonCase{rows, cols}, passes(2, rows, cols, 8),
                passes(3, rows, cols, 16));
+    add_kernel("channels_first/" + shape(rows, cols), ChannelsFirstCase{.channels = cols, .tokens = rows},
+               passes(2, rows, cols, 8), passes(3, rows, cols, 16));
   }
   add_kernel("canon_silu/1024x2048", CanonCase{.rows = 1024, .cols = 2048, .residual = false, .silu = true},
              passes(2, 1024, 2048), passes(3, 1024, 2048));
+}
+
+/// In low rank, a tap takes `rank` multiply-adds to form and one to use. The backward pass takes as many for dx, as
+/// many for the gradients of the basis and the fixed taps, and `rank` for that of the codes.
+void add_dynamic_taps() {
+  constexpr Index rank = 16;
+  // Canon-B in the medium model, and in the released ones.
+  for (const auto& [rows, cols] : {std::pair<Index, Index>{1024, 1536}, {3000, 6144}}) {
+    const Index forward = 2 * (rank + 1) * 4 * rows * cols;
+    add_kernel("dynamic_taps/rank16/" + shape(rows, cols), DynamicTapsCase{.rows = rows, .cols = cols, .rank = rank},
+               flops(forward), flops(2 * forward + 2 * rank * 4 * rows * cols));
+    add_kernel("dynamic_taps/head64/" + shape(rows, cols), DynamicTapsCase{.rows = rows, .cols = cols, .head_size = 64},
+               passes(2, rows, cols, 12), passes(3, rows, cols, 24));
+  }
 }
 
 /// `x_time` is the fusion's time over that of its parts, on the medium model's shapes.
@@ -115,6 +132,7 @@ void add_scans() {
 
 void add_kernels() {
   add_canon();
+  add_dynamic_taps();
   add_fusions();
   add_elementwise();
   add_products();

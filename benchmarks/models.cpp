@@ -21,6 +21,7 @@ constexpr Size medium{"medium", 512, 8, 2, 512};
 struct Variant {
   std::string name;
   BlockSpec block;
+  Overrides checked_with{};
 };
 
 Variant llama(const Size& size, At sites) {
@@ -50,7 +51,7 @@ struct Subject {
       : size(sizes), model({vocab, size.width, size.layers, {variant.block}}), weights(Cpu(cpu), model.layout()) {
     static std::set<std::string> checked;
     const std::string name = variant.name + size.name;
-    if (!checked.contains(name)) ModelChecks(model).single_precision(model);
+    if (!checked.contains(name)) ModelChecks(model, variant.checked_with).single_precision(model, variant.checked_with);
     checked.insert(name);
   }
 
@@ -170,6 +171,27 @@ void add_rivals(const Side& base) {
   add_ratio<Training>("ratio/large_tables/train", 15, with_rows("few_rows", 5000), with_rows("many_rows", 262144));
 }
 
+/// What each form of experiments/cheapest_*.json adds to a model with no Canon.
+void add_forms(const Side& plain) {
+  const Index head_size = plain.size.width / plain.size.heads;
+  for (const auto& [name, canon] : {std::pair{"ABCD", CanonSettings{.sites = At::ABCD}},
+                                    {"AB", {.sites = At::AB}},
+                                    {"KVOM", {.sites = At::KVOM}},
+                                    {"AB_shared", {.sites = At::AB, .shared_head_size = head_size}},
+                                    {"AB_by_head", {.sites = At::AB, .dynamic_head_size = head_size}},
+                                    {"AB_low_rank", {.sites = At::AB, .dynamic_rank = 16}}}) {
+    Side side = plain;
+    side.variant.name = name;
+    side.variant.block.canon = canon;
+    // Random dynamic taps square their input at A and again at B. With gains near 1, attention is then so sharp that
+    // rounding the weights alone moves the logits of the model in double by 1e-3.
+    if (canon.dynamic_head_size > 0 || canon.dynamic_rank > 0)
+      side.variant.checked_with = {{"input_layernorm.weight", 0.25}};
+    add_ratio<Training>(detail::join("forms/train/", name), 21, plain, side);
+    add_ratio<Inference>(detail::join("forms/decode/", name), 301, plain, side);
+  }
+}
+
 }  // namespace
 
 void add_models() {
@@ -195,6 +217,7 @@ void add_ratios() {
   }
   add_trained_over_fresh();
   add_rivals(canon);
+  add_forms(plain);
 
   constexpr Size longer{"long", 512, 8, 1, 4096, 1};
   std::vector<Variant> linear = linear_variants(At::None);

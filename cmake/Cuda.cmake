@@ -19,8 +19,8 @@ endif()
 
 set(CANON_HAS_CUDA ON)
 
-# A sanitizer build needs only the toolkit's headers, for the kernels that it runs on the CPU.
-if(CANON_SANITIZED)
+# The emulator needs only the toolkit's headers.
+if(CANON_SANITIZED OR NOT CANON_NVCC)
   return()
 endif()
 if(NOT CMAKE_CUDA_COMPILER)

@@ -86,6 +86,8 @@ if(TARGET canon_cuda AND CMAKE_CUDA_COMPILER_LOADED AND NOT TARGET canon_cuda_co
   if(canon_architectures)
     set_target_properties(canon_cuda_compiled PROPERTIES CUDA_ARCHITECTURES "${canon_architectures}")
   endif()
+  # LibTorch's package turns this on, and CMake before 3.25.2 then refuses the C++20 that canon::cuda has a flag for.
+  set_target_properties(canon_cuda_compiled PROPERTIES CUDA_STANDARD_REQUIRED OFF)
   set_target_properties(canon_cuda_compiled PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_link_libraries(canon_cuda_compiled PUBLIC canon::cuda)
   target_compile_definitions(canon_cuda_compiled PUBLIC CANON_COMPILED_CUDA_KERNELS)

@@ -9,6 +9,9 @@ set(CANON_FLAGS -Wall -Wextra -Wpedantic -Wshadow)
 if(CANON_WERROR)
   list(APPEND CANON_FLAGS -Werror)
 endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")  # It collects no garbage below 1 GiB, which leaves the code as it was.
+  list(APPEND CANON_FLAGS --param=ggc-min-heapsize=1048576)
+endif()
 # Only programs that are built from the headers alone, and the benchmarks' peers, are built for the processor at hand.
 set(CANON_NATIVE_FLAGS)
 if(CANON_NATIVE)
@@ -30,12 +33,14 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   list(APPEND CANON_LIGHT_OPTIMIZATION -fexpensive-optimizations)
 endif()
 
-# Beside the emulator the CPU kernels only give expected values, on one thread, and they read no files to fuzz.
-if(CANON_SANITIZED MATCHES thread OR CANON_BUILD_FUZZERS)
-  foreach(table IN LISTS CANON_TABLES)
-    target_compile_options(${table} PRIVATE -fno-sanitize=all)
-  endforeach()
+# These checks of each pointer take much of a kernel's time to compile. ASan finds a pointer that leads nowhere.
+set(CANON_KERNEL_SANITIZER_FLAGS)
+if(CANON_SANITIZED)
+  set(CANON_KERNEL_SANITIZER_FLAGS -fno-sanitize=null,alignment,object-size,vptr)
 endif()
+foreach(table IN LISTS CANON_TABLES)  # The kernels read no files to fuzz.
+  target_compile_options(${table} PRIVATE ${CANON_KERNEL_SANITIZER_FLAGS} $<$<BOOL:${CANON_BUILD_FUZZERS}>:-fno-sanitize=all>)
+endforeach()
 
 set(CMAKE_CUDA_FLAGS_RELEASE "-O1 -DNDEBUG")  # For host code. Device code is always optimised.
 set(CANON_CUDA_FLAGS -Xcompiler=-Wall,-Wextra -Xptxas=-warn-spills,-warn-lmem-usage)
@@ -46,10 +51,16 @@ if(TARGET canon_cuda_compiled)
   target_compile_options(canon_cuda_compiled PRIVATE ${CANON_CUDA_FLAGS})
 endif()
 
+# canon::compiled and canon::io, with DynamicModel, configs and checkpoints built once for all of these programs.
+add_library(compiled_io STATIC EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/src/io_instances.cpp)
+target_compile_options(compiled_io PRIVATE ${CANON_FLAGS} ${CANON_LIGHT_OPTIMIZATION} $<$<BOOL:${CANON_SANITIZED}>:-O0>)
+target_compile_definitions(compiled_io INTERFACE CANON_COMPILED_IO)
+target_link_libraries(compiled_io PUBLIC canon::compiled canon::io)
+
 function(canon_program name)
   add_executable(${name} ${ARGN})
   target_compile_options(${name} PRIVATE ${CANON_FLAGS})
-  target_link_libraries(${name} PRIVATE canon::compiled canon::io)
+  target_link_libraries(${name} PRIVATE compiled_io)
 endfunction()
 
 # A program that uses the headers alone, and so has the kernels of one instruction set.

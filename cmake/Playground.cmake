@@ -1,8 +1,9 @@
 # canon::playground and canon_add_playground. The installed package includes this file too.
 if(TARGET canon_io AND NOT TARGET canon_playground)
   # The tasks, the trainer and the reports, built once with the flags of the project that uses them.
-  set(canon_files chart comparison html_report inspection inspection_report ranks read_experiment read_task report
-                  resource_limits resume_file run stored_settings summary task_presets variants)
+  set(canon_files chart comparison heat_map html_report inspection inspection_report paired_intervals ranks read_corpus
+                  read_experiment read_task report resource_limits resume_file run starting_weights stored_settings
+                  summary tap_profile task_presets variants)
   list(TRANSFORM canon_files REPLACE .+ "${CANON_KERNEL_SOURCES}/playground/\\0.cpp")
   canon_library(playground ${canon_files})
   canon_publish(playground)
@@ -13,7 +14,7 @@ if(TARGET canon_io AND NOT TARGET canon_playground)
   set_source_files_properties(${CANON_KERNEL_SOURCES}/playground/chart.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
   # The subcommands on top of them.
-  set(canon_files data flags generate inspect output_guard train)
+  set(canon_files data eval fine_tune fine_tune_data flags generate inspect output_guard train)
   list(TRANSFORM canon_files REPLACE .+ "${CANON_KERNEL_SOURCES}/command/\\0.cpp")
   canon_library(playground_command ${canon_files})
   set_target_properties(canon_playground_command PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -14,6 +14,9 @@ function(example_test name output)
 endfunction()
 
 add_dependencies(unit_tests dilated_canon)
+if(TARGET serve_prompts)
+  add_dependencies(text_tests serve_prompts)
+endif()
 example_test(decoding_loop "refused: CanonSites: slot 7 is not one of the 2 slots\ndecoding matches one pass")
 example_test(own_memory "the restored slot repeats the draft")
 example_test(kernel_in_block

@@ -142,6 +142,16 @@ need_python() {
   cp "$list" "$stamp"
 }
 
+# Prints the folder of the package torch that a Python has, without the seconds that importing it takes.
+torch_directory() { "$1" -c 'import importlib.util as u; print(*u.find_spec("torch").submodule_search_locations)'; }
+
+# A machine with a card may have PyTorch but no pytest.
+need_offline_pytest() {
+  [[ -d $deps/offline/python ]] && return
+  need_python lint
+  "$python_bin/pip" install -q --no-compile --target "$deps/offline/python" pytest >&2
+}
+
 # NVIDIA's disassembler, which a toolkit may lack, and CUTLASS's headers. Nothing that those packages depend on is needed.
 need_audit_tools() {
   local list=$root/tools/requirements-audit.txt

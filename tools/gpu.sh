@@ -5,7 +5,7 @@
 # Each stage's limit, as a percentage of the whole time. They sum to more than 100, since most end long before it.
 declare -A gpu_shares=([configure]=15 [peers]=30 [build-tests]=75 [tests]=20 [build-timings]=40 [time-canon]=20
   [time-kernels]=20 [time-block]=10 [time-training]=10 [full-grid]=20 [peer-models]=35
-  [memcheck]=15 [racecheck]=15)
+  [build-torch]=20 [torch-tests]=25 [time-torch]=15 [memcheck]=15 [racecheck]=15)
 
 gpu_usage() {
   cat <<'END'
@@ -18,7 +18,7 @@ usage: ./run gpu [TABLE] [OPTIONS]
   --emulator             rehearse with the emulator in place of the card; its timings mean nothing
 
 The stages are configure, peers, build-tests, tests, build-timings, time-canon, time-kernels, time-block,
-time-training, peer-models, memcheck, full-grid and racecheck.
+time-training, peer-models, build-torch, torch-tests, time-torch, memcheck, full-grid and racecheck.
 END
 }
 
@@ -114,11 +114,29 @@ gpu_ctest() {
 gpu_peers() {
   local options=("$2" --figures "$figures")
   if $emulated; then options+=(--smoke); fi
-  if python3 -c 'import importlib.util as u; exit(u.find_spec("torch") is None)' 2>/dev/null; then
+  if torch_directory python3 &>/dev/null; then
     gpu_stage "$1" results.txt python3 -u "$root/benchmarks/peers/gpu.py" "${options[@]}"
   else
     gpu_report "$1" "left out: python3 has no PyTorch"
   fi
+}
+
+# Builds the module canon_layers for python3's PyTorch, tests its operators on the card, and times them.
+gpu_torch() {
+  local stage torch_dir tests=$root/pytorch/tests
+  if ! torch_dir=$(torch_directory python3 2>/dev/null); then
+    for stage in build-torch torch-tests time-torch; do gpu_report $stage "left out: python3 has no PyTorch"; done
+    return
+  fi
+  # A PyTorch that is too old fails here, and so does not stop the other stages' configuring.
+  if [[ ${limits[build-torch]:-} != 0 ]]; then rm -rf "$work/python"; fi
+  # shellcheck disable=SC2016
+  gpu_stage build-torch build.log "$BASH" -c 'cmake "${@:3}" "$1" && cmake --build "$1" --parallel "$2" --target canon_layers' \
+    - "$work" "$jobs" -DCANON_TORCH_DIR="$torch_dir" -DCANON_TORCH_EMULATED="$emulated"
+  local -x PYTHONPATH=$work/python:$deps/offline/python${PYTHONPATH:+:$PYTHONPATH} CANON_TEST_BACKEND=cuda
+  if $emulated; then CANON_TEST_BACKEND=emulator; fi
+  gpu_stage torch-tests tests.log python3 -m pytest -q "$tests"/test_{functional,causal_conv1d,modules,delta_rule,operators}.py
+  gpu_peers time-torch operators
 }
 
 # gpu_timings STAGE FILTER
@@ -172,6 +190,7 @@ gpu_stages() {
   gpu_timings time-block '^llama_block'
   gpu_timings time-training '^training_step'
   gpu_peers peer-models models
+  gpu_torch
   gpu_compare
   gpu_sanitize memcheck
   gpu_ctest full-grid -R 'full grid: '
@@ -208,7 +227,7 @@ gpu() {
 
   if [[ ! -f $work/CMakeCache.txt ]] && have ninja; then export CMAKE_GENERATOR=Ninja; fi
   gpu_stage configure build.log cmake -S "$root" --preset "$preset" -DCANON_WERROR="${CI:-OFF}" \
-    -DCMAKE_PREFIX_PATH="$deps/offline/usr" -DCMAKE_CUDA_ARCHITECTURES="$architectures"
+    -DCMAKE_PREFIX_PATH="$deps/offline/usr" -DCANON_TORCH_DIR= -DCMAKE_CUDA_ARCHITECTURES="$architectures"
   if grep -q '^configure  *FAILED' "$output/summary.txt"; then
     tail -n 20 "$output/build.log" >&2
     gpu_peers peers kernels
@@ -221,7 +240,7 @@ gpu() {
   cat "$output"/{results,summary,comparison}.txt
   say "the summary, the table and the logs are in $output"
   if [[ -n $table && $table != "$output"/@(results|comparison).txt ]] &&
-    (($(grep -c '^time-.* passed' "$output/summary.txt") == 4)); then
+    (($(grep -cE '^time-(canon|kernels|block|training) +passed' "$output/summary.txt") == 4)); then
     cat "$output"/{results,comparison}.txt >"$table"
     say "wrote $table"
   fi

@@ -136,8 +136,8 @@ def documented(page: str, names: set[str]) -> set[str]:
 
 def flags_of_api_tests(build: Path) -> list[str]:
     commands = json.loads((build / "compile_commands.json").read_text())
-    words = next(shlex.split(entry["command"]) for entry in commands if "/tests/api/" in entry["file"])
-    return [word for word in words[1 : words.index("-o")] if not word.startswith("-W")]
+    words = next(shlex.split(entry["command"]) for entry in commands if "/api_tests.dir/" in entry["command"])
+    return [word for word in words[1 : words.index("-o")] if not word.startswith(("-W", "--param"))]
 
 
 def main() -> int:

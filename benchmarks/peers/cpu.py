@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import hybrids
 import llama_cpp
 import onednn
-import pytorch
 from common import Row, bench
+
+import pytorch
 
 SHAPES = ("8192x2048", "3000x6144", "2048x11264")
 
@@ -40,7 +42,7 @@ def own_rows(rounds: int) -> Iterator[Row]:
 
 
 def main() -> None:
-    parts = ["own", "pytorch", "onednn", "llama.cpp"]
+    parts = ["own", "pytorch", "onednn", "llama.cpp", "transformers"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--llama", type=Path, required=True, help="the directory of llama.cpp's programs")
     parser.add_argument("--rounds", type=int, choices=range(1, 100), default=3, metavar="N")
@@ -54,6 +56,7 @@ def main() -> None:
             "pytorch": pytorch.rows(arguments.rounds, peak, Path(directory)),
             "onednn": onednn.rows(arguments.rounds),
             "llama.cpp": llama_cpp.rows(arguments.llama, arguments.rounds, Path(directory)),
+            "transformers": hybrids.rows(arguments.rounds, Path(directory)),
         }
         for part in arguments.only:
             for row in sources[part]:

@@ -9,13 +9,16 @@ from pathlib import Path
 
 import gpu_kernels
 import gpu_models
+import gpu_operators
 import torch
 from gpu_timer import SMOKE, Sizes, Timer
+
+PARTS = {"kernels": gpu_kernels.jobs, "models": gpu_models.jobs, "operators": gpu_operators.jobs}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["kernels", "models"], help="single operations, or a block and a training step")
+    parser.add_argument("part", choices=list(PARTS), help="single operations, whole models, or canon_layers' operators")
     parser.add_argument("--smoke", action="store_true", help="one tiny size on the CPU, to show that this script works")
     parser.add_argument("--figures", type=Path, default=os.devnull, help="append the timings here, for gpu_table.py")
     options = parser.parse_args()
@@ -23,8 +26,7 @@ def main() -> None:
 
     print(f"PyTorch {torch.__version__}", flush=True)
     failures = 0
-    jobs = gpu_kernels.jobs(timer) if options.part == "kernels" else gpu_models.jobs(timer)
-    for label, job in jobs:
+    for label, job in PARTS[options.part](timer):
         try:
             for figure in job():
                 print(f"{figure.who + ': ' + figure.work:<68}{figure.shape:<24}{figure}", flush=True)

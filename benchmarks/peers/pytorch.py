@@ -3,7 +3,7 @@
 import itertools
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
@@ -18,10 +18,13 @@ MEDIUM = Size("medium", 512, 8, 1376, 2, 512)
 class Step:
     """Forward, backward, clipping and fused AdamW. In bf16 it runs under autocast, with fp32 weights."""
 
-    def __init__(self, size: Size, dtype: str, compiled: bool) -> None:
+    def __init__(
+        self, size: Size, dtype: str, compiled: bool, loss_of: Callable[..., Tensor] = loss_of, has_canon: bool = True
+    ) -> None:
         torch.manual_seed(0)
         self.name = "compiled" if compiled else "eager"
         self.weights, self.table, self.dtype = fresh_weights(size), rope_table(size), dtype
+        self.weights = {name: tensor for name, tensor in self.weights.items() if has_canon or "canon" not in name}
         self.ids = torch.randint(VOCAB, (size.batch, size.tokens + 1))
         self.loss_of = torch.compile(loss_of, dynamic=False, fullgraph=True) if compiled else loss_of
         self.optimizer = torch.optim.AdamW(self.weights.values(), 1e-4, (0.9, 0.95), weight_decay=0.03, fused=True)

@@ -114,14 +114,15 @@ def sublayers(
     return x + linear(functional.silu(gate) * up, "mlp.down_proj")
 
 
+def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    return functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+
 def block(weights: Weights, table: Tensor, x: Tensor) -> Tensor:
     """One layer on whole sequences. It has Canon wherever it has taps."""
 
     def mix(x: Tensor, site: str) -> Tensor:
         return canon(x, weights[site]) if site in weights else x
-
-    def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        return functional.scaled_dot_product_attention(q, k, v, is_causal=True)
 
     return sublayers(weights, table, x, mix, attend)
 
@@ -131,7 +132,7 @@ def head_loss(gain: Tensor, head: Tensor, x: Tensor, targets: Tensor) -> Tensor:
     return functional.cross_entropy(logits.flatten(0, 1).float(), targets.flatten())
 
 
-def loss_of(weights: Weights, table: Tensor, ids: Tensor) -> Tensor:
+def loss_of(weights: Weights, table: Tensor, ids: Tensor, block: Callable[..., Tensor] = block) -> Tensor:
     """For a model of LAYERS layers."""
     x = functional.embedding(ids[:, :-1], weights["model.embed_tokens"])
     for layer in range(LAYERS):

@@ -5,12 +5,15 @@
 
 #include <algorithm>
 #include <canon/io/spelling.hpp>
+#include <canon/layers/sites.hpp>
 #include <canon/playground/command.hpp>
 #include <canon/version.hpp>
+#include <filesystem>
 #include <iostream>
 #include <new>
 
 #include "number_flags.hpp"
+#include "playground/resource_limits.hpp"
 
 namespace canon::detail::command {
 namespace {
@@ -35,8 +38,8 @@ void occupy_closed_streams() {
   }
 }
 
-void add_seed(CLI::App& command, Index& seed) {
-  command.add_option("--seed", seed, "The seed (0)")->check(CLI::Range(Index{0}, Index{1} << 48).description(""));
+void add_seed(CLI::App& command, auto& seed, const char* help = "The seed (0)") {
+  command.add_option("--seed", seed, help)->check(CLI::Range(Index{0}, Index{1} << 48).description(""));
 }
 
 void add_output(CLI::App& command, std::string& output, double& checkpoint_seconds, const char* help) {
@@ -54,13 +57,45 @@ void add_numbers(CLI::App& command, Numbers& numbers, const char* type,
   }
 }
 
+/// A flag that may be given many times, with one value each time.
+void add_repeated(CLI::App& command, const char* flag, std::vector<std::string>& values, const char* help) {
+  command.add_option(flag, values, help)->allow_extra_args(false);
+}
+
+void add_data_files(CLI::App& command, DataFiles& data) {
+  add_repeated(command, "--file", data.files, "The data of text and tokens: a file or a directory. It may be repeated");
+  add_repeated(command, "--validation", data.validation, "Held-out data, in the same way (the end of the data)");
+}
+
+void add_fine_tuning(CLI::App& command, TrainArguments& arguments) {
+  const auto as_sites = [](std::string& letters) -> std::string {
+    const std::string given = letters;
+    std::erase_if(letters, [](char letter) { return letter == ',' || letter == ' '; });
+    // The paper writes b for a mixer's own convolution, so among capitals it cannot be taken for B.
+    if (letters.find_first_not_of("abcdkvom") == std::string::npos) {
+      for (char& letter : letters) letter = static_cast<char>(letter - 'a' + 'A');
+    }
+    const bool are_sites = !letters.empty() && parse_sites(letters).has_value();
+    return are_sites ? "" : '"' + given + "\" must be some of the capitals ABCDKVOM, each at most once";
+  };
+  command.add_option("--add-canon", arguments.add_canon, "Give a checkpoint Canon at these sites, with taps of zero")
+      ->transform(CLI::Validator(as_sites, ""))
+      ->type_name("SITES");
+  command.add_flag("--only-canon", arguments.only_canon, "Train only a checkpoint's Canon");
+  add_repeated(command, "--only", arguments.only, "Train only the tensors whose names match, as in '*norm*'");
+  add_taps(command, arguments.taps);
+}
+
 CLI::App* add_train(CLI::App& app, TrainArguments& arguments) {
   CLI::App& command =
-      *app.add_subcommand("train", "Train a model on a task, or resume that. The task's preset gives the defaults");
-  command.add_option("MODEL", arguments.model, "A preset's name")->required();
-  command.add_option("--task", arguments.task, "A task's name; the subcommand `tasks` lists them")->required();
+      *app.add_subcommand("train", "Train a preset on a task, or resume that; or fine-tune a checkpoint");
+  command.add_option("MODEL", arguments.model, "A preset's name, or a checkpoint's directory")->required();
+  command.add_option(
+      "--task", arguments.task,
+      "A task's name, which gives the defaults; `tasks` lists them. A checkpoint takes text or tokens (text)");
   command.add_option("--settings", arguments.settings, "Changes to the task's settings, as JSON");
-  command.add_option("--file", arguments.file, "The data of the tasks text and tokens");
+  add_data_files(command, arguments.data);
+  add_fine_tuning(command, arguments);
   add_numbers(command, arguments.sizes, "INT",
               {{"width", "The model's width"},
                {"layers", "Its depth"},
@@ -81,11 +116,38 @@ CLI::App* add_train(CLI::App& app, TrainArguments& arguments) {
   command.add_option("--optimizer", arguments.optimizer, "adamw, or muon, whose rate --rate then is (adamw)");
   command.add_option("--decay", arguments.decay, "The schedule after the warm-up: cosine, linear or wsd");
   command.add_option("--training", arguments.training, R"(Other changes to the training, as JSON: {"clip": 0})");
+  command.add_option("--from", arguments.from, "Start from the weights of this run or checkpoint")->type_name("DIR");
+  command.add_option("--extend", arguments.extend, "Go on from this run, which had fewer steps and a stable rate")
+      ->type_name("DIR");
   command.add_option("--rate", arguments.rate, "The peak learning rate");
   add_seed(command, arguments.seed);
-  add_output(command, arguments.output, arguments.checkpoint_seconds, "The run's directory (runs/MODEL-TASK)");
+  add_output(command, arguments.output, arguments.checkpoint_seconds,
+             "The run's directory (runs/MODEL-TASK). For a checkpoint, a new directory, or a .safetensors file for the "
+             "taps alone (in runs/)");
   add_machine(command, arguments.machine);
   return &command;
+}
+
+/// Refuses the flags that are for the other kind of MODEL.
+int train_either_kind(const CLI::App& command, TrainArguments arguments, const Program& program) {
+  const auto refuse = [&](std::initializer_list<const char*> flags, const char* reason) {
+    for (const char* flag : flags) {
+      if (command.count(flag) > 0) throw CLI::ValidationError(flag, arguments.model + reason);
+    }
+  };
+  if (!names_checkpoint(arguments, program)) {
+    std::error_code unreadable;
+    const bool is_directory = std::filesystem::is_directory(arguments.model, unreadable);
+    refuse(
+        {"--add-canon", "--only-canon", "--only", "--taps"},
+        is_directory ? " is a preset here; write ./ before it for the directory" : " is not a checkpoint's directory");
+    if (!arguments.task) throw CLI::RequiredError("--task");
+    return train(arguments, program);
+  }
+  refuse({"--width", "--layers", "--heads", "--mlp-width", "--variant"}, " is not a preset, so its shape is fixed");
+  refuse({"--from", "--extend"}, " is not a preset, so training starts from its own weights");
+  if (command.count("--threads") == 0) arguments.machine.threads = usable_cores(1);
+  return fine_tune(arguments, program);
 }
 
 CLI::App* add_compare(CLI::App& app, CompareArguments& arguments) {
@@ -94,8 +156,15 @@ CLI::App* add_compare(CLI::App& app, CompareArguments& arguments) {
   add_output(command, arguments.output, arguments.checkpoint_seconds,
              "For the runs and reports (runs/ and FILE's name)");
   add_size(command, "--jobs", arguments.jobs, "Runs at a time in each process (as many as fill the cores)");
+  command
+      .add_option("--extend", arguments.extend, "Go on from this comparison, which had fewer steps and a stable rate")
+      ->type_name("DIR");
+  command.add_option("--from", arguments.from, "Start each run from the weights of its counterpart in this comparison")
+      ->type_name("DIR");
   command.add_flag("--estimate", arguments.estimate, "Only check the file and estimate the time");
   command.add_flag("--noise-floor", arguments.noise_floor, "Repeat the first variant with other rounding errors");
+  command.add_option("--axis", arguments.axis, "What the learning curves are plotted against (the file's, or steps)")
+      ->check(CLI::IsMember({"steps", "tokens", "flops"}));
   add_machine(command, arguments.machine);
   return &command;
 }
@@ -116,19 +185,35 @@ CLI::App* add_generate(CLI::App& app, GenerateArguments& arguments) {
                   R"(Ids that end the output, as in "2 7", beside the checkpoint's eos_token_id. -1 ignores those)")
       ->allow_extra_args(false)
       ->type_name("IDS");
+  add_taps(command, arguments.taps);
   add_weights(command, arguments.weights);
   add_seed(command, arguments.seed);
   add_machine(command, arguments.machine);
   return &command;
 }
 
-CLI::App* add_inspect(CLI::App& app, InspectArguments& arguments) {
-  CLI::App& command =
-      *app.add_subcommand("inspect", "Measure a model's loss, gates, ranks and gradients, layer by layer");
+void add_model_and_task(CLI::App& command, MeasuringArguments& arguments) {
   command.add_option("DIR", arguments.directory, "A run's directory, or a checkpoint's")->required();
   command.add_option("--task", arguments.task, "A task's name (the run's own)");
   command.add_option("--settings", arguments.settings, "Changes to the task's settings, as JSON");
-  command.add_option("--file", arguments.file, "The data of the tasks text and tokens");
+  add_data_files(command, arguments.data);
+}
+
+CLI::App* add_eval(CLI::App& app, EvalArguments& arguments) {
+  CLI::App& command = *app.add_subcommand("eval", "Score a trained model on a task's test data, of any size");
+  add_model_and_task(command, arguments);
+  add_size(command, "--context", arguments.context, "Tokens in a window (the run's or the task's, raised to fit)");
+  add_size(command, "--count", arguments.count, "Test windows or instances (the run's test_size, or the task's)");
+  add_seed(command, arguments.seed, "The seed of the data (the run's, or 0)");
+  command.add_flag("--json", arguments.json, "Print JSON");
+  add_machine(command, arguments.machine);
+  return &command;
+}
+
+CLI::App* add_inspect(CLI::App& app, InspectArguments& arguments) {
+  CLI::App& command =
+      *app.add_subcommand("inspect", "Measure a model's loss, gates, ranks, gradients and taps, layer by layer");
+  add_model_and_task(command, arguments);
   add_size(command, "--context", arguments.context, "Tokens in a window (the run's, or the task's)");
   add_size(command, "--count", arguments.count, "Validation windows (128)");
   command.add_option("--output", arguments.output, "The page of charts to write (DIR/inspection.html)");
@@ -174,12 +259,15 @@ int parse_and_run(CLI::App& app, int argc, char** argv, const Program& program) 
   TrainArguments training;
   CompareArguments comparing;
   GenerateArguments generating;
+  EvalArguments evaluating;
   InspectArguments inspecting;
   DataArguments drawing;
   GrammarArguments parsing;
-  add_train(app, training)->callback([&] { status = train(training, program); });
+  CLI::App* train_command = add_train(app, training);
+  train_command->callback([&] { status = train_either_kind(*train_command, training, program); });
   add_compare(app, comparing)->callback([&] { status = compare(comparing, program); });
   add_generate(app, generating)->callback([&] { status = generate(generating, program); });
+  add_eval(app, evaluating)->callback([&] { status = evaluate(evaluating, program); });
   add_inspect(app, inspecting)->callback([&] { status = inspect(inspecting, program); });
   app.add_subcommand("tasks", "List the tasks and their settings")->callback([&] { status = list_tasks(); });
   add_data(app, drawing)->callback([&] { status = data(drawing); });
@@ -222,6 +310,10 @@ void add_machine(CLI::App& command, MachineArguments& machine) {
       ->check(CLI::IsMember({"f32", "bf16"}));
   add_size(command, "--threads", machine.threads, "Threads for each model (1)");
   add_isa(command, machine.isa);
+}
+
+void add_taps(CLI::App& command, std::optional<std::string>& file) {
+  command.add_option("--taps", file, "Apply a file of taps that was trained on this checkpoint")->type_name("FILE");
 }
 
 void add_weights(CLI::App& command, std::optional<DType>& type) {

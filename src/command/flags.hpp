@@ -19,6 +19,9 @@ void add_isa(CLI::App& command, Isa& isa);
 /// Adds --device, --dtype, --threads and --isa.
 void add_machine(CLI::App& command, MachineArguments& machine);
 
+/// Adds --taps, a file to apply to a checkpoint.
+void add_taps(CLI::App& command, std::optional<std::string>& file);
+
 /// Adds --weights, the format that matrices are held in.
 void add_weights(CLI::App& command, std::optional<DType>& type);
 

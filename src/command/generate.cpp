@@ -4,21 +4,26 @@
 #include <canon/model/sampler.hpp>
 #include <iostream>
 
-#include "playground/run.hpp"
 #include "text_codec.hpp"
+#include "with_taps.hpp"
 
 namespace canon::detail::command {
 namespace {
+
+/// The eos_token_id of a config, or else that of its text model.
+std::optional<std::set<Index>> end_tokens_in(const Fields& config) {
+  constexpr const char* key = "eos_token_id";
+  if (!config.has(key)) return config.has("text_config") ? end_tokens_in(config.object("text_config")) : std::nullopt;
+  if (!config.json()[key].is_array()) return std::set{config.integer(key, 0, -1)};
+  const std::vector<Index> ids = config.integers(key, 0, max_dimension);
+  return std::set(ids.begin(), ids.end());
+}
 
 /// A checkpoint's eos_token_id. As in transformers, that of generation_config.json comes before that of config.json.
 std::set<Index> end_tokens_of(const fs::path& directory) {
   for (const fs::path& file : {directory / "generation_config.json", directory / "config.json"}) {
     const Json config = is_file(file) ? read_json(file) : Json::object();
-    const Fields fields(config, file.string() + ": ");
-    if (!fields.has("eos_token_id")) continue;
-    if (!config["eos_token_id"].is_array()) return {fields.integer("eos_token_id", 0, -1)};
-    const std::vector<Index> ids = fields.integers("eos_token_id", 0, max_dimension);
-    return {ids.begin(), ids.end()};
+    if (const auto ids = end_tokens_in(Fields(config, file.string() + ": "))) return *ids;
   }
   return {};
 }
@@ -52,7 +57,7 @@ int generate(const GenerateArguments& arguments, const Program& program) {
             : parse_ids(arguments.tokens.value_or(""), "--tokens");
   require(!prompt.empty(), "there is nothing to continue: give --prompt or --tokens");
   const std::unique_ptr<playground::Learner> learner =
-      playground::open_learner(arguments.directory, machine, std::ssize(prompt) + arguments.count);
+      learner_with_taps(arguments.directory, arguments.taps, machine, std::ssize(prompt) + arguments.count);
   if (codec) codec->check_model(learner->vocab(), prompt);
   if (arguments.weights) learner->hold_matrices_as(*arguments.weights);
   const std::set<Index> stops = stop_tokens(arguments, learner->vocab());

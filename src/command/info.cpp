@@ -5,6 +5,7 @@
 #include <iostream>
 
 #include "named_models.hpp"
+#include "preset_names.hpp"
 
 namespace canon::detail::command {
 

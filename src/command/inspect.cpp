@@ -3,30 +3,12 @@
 
 #include "output_guard.hpp"
 #include "playground/inspection_report.hpp"
-#include "playground/readers.hpp"
-#include "playground/resume_file.hpp"
 #include "playground/run.hpp"
-#include "playground/stored_settings.hpp"
-#include "subcommands.hpp"
+#include "playground/tap_profile.hpp"
+#include "run_record.hpp"
 
 namespace canon::detail::command {
 namespace {
-
-/// What a run's directory says of it. A checkpoint's says nothing.
-struct Record {
-  Json settings = Json::object();
-  Index step = 0;
-  playground::Inspections inspections{};
-};
-
-Record record_in(const std::filesystem::path& directory) {
-  const std::filesystem::path path = directory / resume_file_name;
-  if (!is_file(path)) return {};
-  const RunState state = ResumeFile(path).state();
-  return {.settings = completed_settings(Json::parse(state.settings), directory),
-          .step = state.step,
-          .inspections = playground::parse_inspections(state.metrics, path.string())};
-}
 
 /// Leaves what does not depend on the data.
 void keep_measures_of_weights(playground::Inspections& inspections) {
@@ -37,13 +19,14 @@ void keep_measures_of_weights(playground::Inspections& inspections) {
   }
 }
 
-TaskSetup task_for(const InspectArguments& arguments, const Fields& run) {
-  require(arguments.task || run.has("task"), arguments.directory, " is not a run's directory, so give --task");
-  Json task =
-      arguments.task ? Json{{"name", *arguments.task}} : task_settings(run.object("task"), arguments.file.value_or(""));
-  task.update(parse_json(arguments.settings, "--settings"));
-  if (arguments.task && arguments.file) task["file"] = *arguments.file;
-  return read_task(Fields(task, "task."), {});
+/// A run's seed gives its initial taps again, unless it started from other weights.
+playground::TapProfile taps_of(const playground::Learner& learner, const Fields& run, std::uint64_t seed,
+                               const playground::Machine& machine) {
+  playground::TapProfile taps = playground::TapProfile::of(learner, nullptr);
+  if (taps.sites.empty() || !run.has("model") || run.has("from")) return taps;
+  const auto initial =
+      playground::make_learner(run.object("model").json().dump(), machine, {.seed = seed, .capacity = 1});
+  return playground::TapProfile::of(learner, initial.get());
 }
 
 }  // namespace
@@ -51,7 +34,8 @@ TaskSetup task_for(const InspectArguments& arguments, const Fields& run) {
 int inspect(const InspectArguments& arguments, const Program& program) {
   const playground::Machine machine = machine_for(arguments.machine, program);
   const std::unique_ptr<playground::Learner> learner = playground::open_learner(arguments.directory, machine, 1);
-  Record record = record_in(arguments.directory);
+  const RunRecord record = RunRecord::in(arguments.directory);
+  playground::Inspections inspections = playground::parse_inspections(record.metrics, arguments.directory);
   const Fields run(record.settings, arguments.directory + ": ");
   const TaskSetup setup = task_for(arguments, run);
   const bool writes_page = !arguments.json || !arguments.output.empty();
@@ -60,8 +44,7 @@ int inspect(const InspectArguments& arguments, const Program& program) {
   std::vector<fs::path> inputs = setup.files;
   inputs.emplace_back(arguments.directory);
   if (writes_page) check_output_file(page, inputs);
-  require(setup.task->vocab() <= learner->vocab(), "the task has a vocabulary of ", setup.task->vocab(), ", but ",
-          arguments.directory, " has only ", learner->vocab());
+  check_vocabulary(*setup.task, *learner, arguments.directory);
   const Index context = arguments.context > 0 ? arguments.context
                         : arguments.task      ? Json::parse(setup.preset->training)["context"].get<Index>()
                                               : run.object("training").size("context", 0);
@@ -70,22 +53,26 @@ int inspect(const InspectArguments& arguments, const Program& program) {
   const auto seed = static_cast<std::uint64_t>(run.integer("seed", 0, 0, Index{1} << 48));
   playground::Inspection now =
       playground::Inspection::of(*learner, *setup.task, {seed, tasks::Split::Validation, context}, arguments.count);
-  if (setup.description != record.settings.value("task", Json())) keep_measures_of_weights(record.inspections);
-  playground::Inspection& recorded = record.inspections[record.step];
+  const playground::TapProfile taps = taps_of(*learner, run, seed, machine);
+  taps.add_to(now);
+  const std::string recorded_task = record.settings.value("task", Json()).dump();
+  if (setup.description != Json::parse(with_sampled_checksums(recorded_task, setup.sampled_files)))
+    keep_measures_of_weights(inspections);
+  playground::Inspection& recorded = inspections[record.step];
   now.measures.merge(recorded.measures);  // The size of the last step is known only from the record.
   recorded = now;
 
   std::string introduction = join("On ", arguments.count, " validation windows of ", setup.preset->name,
                                   run.has("task") ? join(", at step ", record.step) : "", ". Layers count from 0.");
-  if (run.has("task") && record.inspections.size() == 1)
+  if (run.has("task") && inspections.size() == 1)
     introduction += " Train with --inspections 4 to see the ranks change.";
   if (writes_page) {
-    replace_file(page, playground::inspection_html(arguments.directory, introduction, record.inspections));
+    replace_file(page, playground::inspection_html(arguments.directory, introduction, inspections, taps.html()));
     if (!arguments.json)
       std::cout << introduction << '\n'
-                << playground::inspection_text(record.inspections) << "\nSee " << page.string() << '\n';
+                << playground::inspection_text(inspections) << taps.text() << "\nSee " << page.string() << '\n';
   }
-  for (const auto& [step, inspection] : record.inspections) {
+  for (const auto& [step, inspection] : inspections) {
     if (arguments.json) std::cout << Json{{"step", step}, {"inspection", inspection.measures}} << '\n';
   }
   return 0;

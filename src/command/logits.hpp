@@ -8,6 +8,7 @@
 
 #include "logits_input.hpp"
 #include "model_subcommands.hpp"
+#include "with_taps.hpp"
 
 namespace canon::detail::command {
 
@@ -76,7 +77,7 @@ template <class T, class Device>
 void write_logits(const LogitsArguments& arguments, const Device& device) {
   constexpr DType written = dtype_of<Accum<T>>;
   constexpr Index default_chunk = 256;
-  const Checkpoint checkpoint(arguments.directory);
+  const Checkpoint checkpoint = checkpoint_with_taps(arguments.directory, arguments.taps);
   const LogitsInput input = read_logits_input(arguments.input, checkpoint.spec().vocab);
   // The gradients are those of the whole model on the plain loss, so nothing is frozen or dropped.
   ModelSpec spec = checkpoint.spec();

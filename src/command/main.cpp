@@ -2,6 +2,7 @@
 #include <iostream>
 
 #include "flags.hpp"
+#include "hop_questions.hpp"
 #include "model_subcommands.hpp"
 #include "output_guard.hpp"
 #include "text_subcommands.hpp"
@@ -27,12 +28,14 @@ void add_logits(CLI::App& app, LogitsArguments& arguments) {
   command.add_flag("--gradients", arguments.gradients, "Also write loss and grad.<name>");
   command.add_option("--dtype", arguments.dtype, "What to compute in (f32). f64 is for the CPU, and f16 for CUDA")
       ->check(CLI::IsMember({"f32", "f64", "bf16", "f16"}));
+  add_taps(command, arguments.taps);
   add_weights(command, arguments.weights);
   command.add_option("--device", arguments.device, "Where to compute (cpu)")->check(CLI::IsMember({"cpu", "cuda"}));
   add_size(command, "--threads", arguments.threads, "Threads (1)");
   add_isa(command, arguments.isa);
   command.callback([&] {
-    check_output_file(arguments.output, {arguments.input, arguments.directory});
+    check_output_file(arguments.output,
+                      {arguments.input, arguments.directory, arguments.taps.value_or(arguments.input)});
     logits(arguments);
   });
 }
@@ -81,10 +84,35 @@ void add_perplexity(CLI::App& app, PerplexityArguments& arguments, const Program
   command.add_option("--file", arguments.file, "The text, in UTF-8")->required();
   command.add_option("--context", arguments.context, "The tokens in each separate window (512)")
       ->check(CLI::Range(Index{2}, max_dimension).description(""));
+  add_taps(command, arguments.taps);
   add_weights(command, arguments.weights);
   add_machine(command, arguments.machine);
   command.add_flag("--json", arguments.json, "Print JSON");
   command.callback([&] { perplexity(arguments, program); });
+}
+
+void add_hops(CLI::App& app, HopsArguments& arguments, const Program& program) {
+  CLI::App& command = *app.add_subcommand("hops", "Ask a model for birth years that take one or more steps to find");
+  const auto add_number = [&](const char* flag, auto& value, Index least, Index most, const char* help) {
+    return command.add_option(flag, value, help)->check(CLI::Range(least, most).description(""));
+  };
+  command.add_option("DIR", arguments.directory, "A checkpoint's directory, or a run's")->required();
+  command.add_option("--filler", arguments.filler, "A text in UTF-8, whose sentences go between the facts");
+  for (CLI::Option* list : {add_number("--hops", arguments.hops, 1, 100, "The steps to a year, with commas (1,2)"),
+                            add_number("--filler-tokens", arguments.filler_tokens, 0, max_dimension,
+                                       "The lengths of filler, with commas (0, and with --filler also 512)")})
+    list->delimiter(',')->allow_extra_args(false);
+  add_number("--chains", arguments.chains, 1, hops::year_count, "The years in a question (5 for one hop, and else 3)");
+  add_number("--questions", arguments.questions, 1, 100'000, "Questions for each number of hops and length (100)");
+  command.add_flag("--any-person", arguments.any_person, "Ask about anyone of the last group, and not its first");
+  command.add_option("--names", arguments.names, "A file with a name on each line, in place of the built-in ones");
+  add_number("--seed", arguments.seed, 0, Index{1} << 48, "The seed (0)");
+  command.add_flag("--prompts", arguments.prints_prompts, "Run no model, but print each prompt and answer as JSON");
+  add_taps(command, arguments.taps);
+  add_weights(command, arguments.weights);
+  add_machine(command, arguments.machine);
+  command.add_flag("--json", arguments.json, "Print JSON");
+  command.callback([&] { evaluate_hops(arguments, program); });
 }
 
 int run_canon(int argc, char** argv) {
@@ -98,12 +126,14 @@ int run_canon(int argc, char** argv) {
   timing.command_line = argv;
   TokenizeArguments tokenizing;
   PerplexityArguments measuring;
+  HopsArguments asking;
   bool variants_as_json = false;
   add_logits(app, scoring);
   add_info(app, describing);
   add_time(app, timing);
   add_tokenize(app, tokenizing);
   add_perplexity(app, measuring, program);
+  add_hops(app, asking, program);
   app.add_subcommand("variants", "List the presets")
       ->callback([&] { variants(variants_as_json); })
       ->add_flag("--json", variants_as_json, "Print JSON");

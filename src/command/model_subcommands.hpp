@@ -18,6 +18,7 @@ struct ModelArguments {
 
 struct LogitsArguments {
   std::string directory, input, output;
+  std::optional<std::string> taps;
   Index chunk = 0;
   bool gradients = false;
   std::string dtype = "f32";
@@ -53,7 +54,23 @@ struct TimeArguments {
 
 struct PerplexityArguments {
   std::string directory, file;
+  std::optional<std::string> taps;
   Index context = 512;
+  std::optional<DType> weights;
+  bool json = false;
+  MachineArguments machine;
+};
+
+struct HopsArguments {
+  std::string directory;
+  std::optional<std::string> filler, names, taps;
+  std::vector<Index> hops{1, 2};
+  std::vector<Index> filler_tokens;
+  std::optional<Index> chains;
+  Index questions = 100;
+  bool any_person = false;
+  Index seed = 0;
+  bool prints_prompts = false;
   std::optional<DType> weights;
   bool json = false;
   MachineArguments machine;
@@ -70,6 +87,7 @@ void time(const TimeArguments& arguments);
 Figures time_on_cuda(const TimeArguments& arguments);
 void info(const InfoArguments& arguments);
 void perplexity(const PerplexityArguments& arguments, const Program& program);
+void evaluate_hops(const HopsArguments& arguments, const Program& program);
 void variants(bool json);
 
 }  // namespace canon::detail::command

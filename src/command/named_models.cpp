@@ -27,13 +27,6 @@ ModelSpec san_spec(presets::SanSizes preset, const ModelArguments& sizes) {
 
 }  // namespace
 
-std::vector<std::string> preset_names() {
-  std::vector<std::string> names;
-  presets::for_each([&](const char* name, auto) { names.emplace_back(name); });
-  for (const auto& [name, sizes] : presets::published_san) names.emplace_back(name);
-  return names;
-}
-
 Config open_model(const ModelArguments& arguments) {
   std::error_code ignored;
   if (std::filesystem::exists(arguments.name, ignored)) {

@@ -12,13 +12,6 @@ std::vector<fs::path> entries_of(const fs::path& directory) {
   return {fs::directory_iterator(directory, ignored), {}};
 }
 
-/// Absolute, with no links and no trailing slash, whether or not it exists.
-fs::path resolved(const fs::path& path) {
-  std::error_code ignored;
-  const fs::path place = fs::weakly_canonical(fs::absolute(path, ignored), ignored);
-  return place.has_filename() ? place : place.parent_path();
-}
-
 bool is_run(const fs::path& directory) { return is_present(directory / resume_file_name); }
 
 bool is_model_of_run(const fs::path& directory) {
@@ -58,10 +51,17 @@ bool belongs_to_checkpoint(const fs::path& file) {
 bool belongs_to_run(const fs::path& file) {
   const fs::path name = file.filename();
   return is_run(file.parent_path()) &&
-         (name == resume_file_name || name == metrics_file_name || name == model_folder_name || name == lock_file_name);
+         (name == resume_file_name || name == stable_file_name || name == metrics_file_name ||
+          name == model_folder_name || name == lock_file_name);
 }
 
 }  // namespace
+
+fs::path resolved(const fs::path& path) {
+  std::error_code ignored;
+  const fs::path place = fs::weakly_canonical(fs::absolute(path, ignored), ignored);
+  return place.has_filename() ? place : place.parent_path();
+}
 
 void check_output_file(const fs::path& output, const std::vector<fs::path>& inputs) {
   std::error_code ignored;
@@ -87,6 +87,16 @@ void check_output_file(const fs::path& output, const std::vector<fs::path>& inpu
 void check_run_directory(const fs::path& output) {
   require(is_run(output) || !is_checkpoint(resolved(output)), output.string(),
           ": this is a checkpoint's directory, and a run here would hide it; give another --output");
+}
+
+void check_tuning_output(const fs::path& output, bool is_one_file) {
+  constexpr const char* advice = "; remove it, or give another --output";
+  require(!is_present(output) || (!is_one_file && is_folder(output)), output.string(), ": this is there already",
+          advice);
+  if (is_one_file) return check_output_file(output, {});
+  const bool holds_model = is_run(output) || is_model_of_run(resolved(output)) || has_usual_weights(output) ||
+                           is_present(output / "config.json") || !read_companions(output).empty();
+  require(!holds_model, output.string(), ": this has files of a model or a run already", advice);
 }
 
 }  // namespace canon::detail::command

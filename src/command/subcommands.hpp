@@ -9,6 +9,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace canon::detail::playground {
 
@@ -38,19 +39,31 @@ struct MachineArguments {
 /// Numbers by their keys in an experiment file.
 using Numbers = std::map<std::string, std::optional<double>>;
 
+/// Each is a file, or a directory of them.
+struct DataFiles {
+  std::vector<std::string> files, validation;
+};
+
 struct TrainArguments {
-  std::string model, task, output;
+  std::string model, output, extend;
   std::string settings = "{}", variant = "{}", training = "{}";
-  std::optional<std::string> file, optimizer, decay;
+  std::optional<std::string> task, optimizer, decay, from;
+  DataFiles data;
   Numbers sizes, schedule;
   std::optional<double> rate;
   Index seed = 0;
   double checkpoint_seconds = 60;
   MachineArguments machine;
+
+  // For a checkpoint alone.
+  std::optional<std::string> add_canon, taps;
+  bool only_canon = false;
+  std::vector<std::string> only;  ///< Patterns for the names of tensors.
 };
 
 struct CompareArguments {
-  std::string file, output;
+  std::string file, output, extend, from;
+  std::optional<std::string> axis;
   Index jobs = 0;
   bool estimate = false, noise_floor = false;
   double checkpoint_seconds = 60;
@@ -59,7 +72,7 @@ struct CompareArguments {
 
 struct GenerateArguments {
   std::string directory;
-  std::optional<std::string> prompt, tokens;
+  std::optional<std::string> prompt, tokens, taps;
   bool skips_post_processor = false;
   Index count = 200;
   double temperature = 0;
@@ -75,13 +88,24 @@ inline void check_weights_flag(std::optional<DType> weights, const std::string& 
   require(!weights || device == "cpu", "--weights is for the CPU; on CUDA, --dtype sets the type of the weights");
 }
 
-struct InspectArguments {
-  std::string directory, output, settings = "{}";
-  std::optional<std::string> task, file;
+/// A trained model, and the data to measure it on.
+struct MeasuringArguments {
+  std::string directory, settings = "{}";
+  std::optional<std::string> task;
+  DataFiles data;
   Index context = 0;
-  Index count = 128;
   bool json = false;
   MachineArguments machine;
+};
+
+struct InspectArguments : MeasuringArguments {
+  std::string output;
+  Index count = 128;
+};
+
+struct EvalArguments : MeasuringArguments {
+  Index count = 0;
+  std::optional<Index> seed;
 };
 
 struct DataArguments {
@@ -102,10 +126,15 @@ int run_playground(int argc, char** argv, const Program& program);
 
 playground::Machine machine_for(const MachineArguments& arguments, const Program& program);
 
+/// Whether MODEL is for fine_tune, and not for train. With --task, a preset wins over a directory of the same name.
+bool names_checkpoint(const TrainArguments& arguments, const Program& program);
+
 int train(const TrainArguments& arguments, const Program& program);
+int fine_tune(const TrainArguments& arguments, const Program& program);
 int compare(const CompareArguments& arguments, const Program& program);
 int generate(const GenerateArguments& arguments, const Program& program);
 int inspect(const InspectArguments& arguments, const Program& program);
+int evaluate(const EvalArguments& arguments, const Program& program);
 int data(const DataArguments& arguments);
 int grammar(const GrammarArguments& arguments);
 int list_tasks();

@@ -46,6 +46,16 @@ class ByteCodec final : public TextCodec {
   std::string directory_;
 };
 
+/// A file's text without a byte-order mark, and with \n for each \r\n, so that how it was saved makes no difference.
+inline std::string plain_text(std::string_view bytes) {
+  if (constexpr std::string_view mark = "\xef\xbb\xbf"; bytes.starts_with(mark)) bytes.remove_prefix(mark.size());
+  std::string text;
+  for (std::size_t at = 0; at < bytes.size(); ++at) {
+    if (bytes.substr(at, 2) != "\r\n") text += bytes[at];
+  }
+  return text;
+}
+
 /// The directory's tokenizer if it has one and the program reads those, and otherwise bytes.
 inline std::unique_ptr<TextCodec> codec_for(const std::string& directory, const Program& program) {
   if (program.open_tokenizer && is_present(fs::path(directory) / "tokenizer.json"))

@@ -1,33 +1,20 @@
 // The subcommands train and compare.
-#include <atomic>
-#include <canon/core/finite.hpp>
-#include <csignal>
-
 #include "output_guard.hpp"
 #include "playground/comparison.hpp"
 #include "playground/readers.hpp"
 #include "playground/report.hpp"
 #include "playground/resource_limits.hpp"
+#include "preset_names.hpp"
 #include "progress.hpp"
-#include "subcommands.hpp"
+#include "set_aside.hpp"
+#include "stop_signal.hpp"
+#include "training_flags.hpp"
 
 namespace canon::detail::command {
 namespace {
 
 using namespace playground;
 namespace fs = std::filesystem;
-
-std::atomic<int> stop_signal = 0;
-
-/// The first Ctrl-C or SIGTERM asks for a checkpoint, and a second kills. A file that cannot grow is an error.
-void handle_signals() {
-  struct sigaction action{};
-  action.sa_handler = [](int number) { stop_signal = number; };
-  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
-  sigaction(SIGINT, &action, nullptr);
-  sigaction(SIGTERM, &action, nullptr);
-  std::signal(SIGXFSZ, SIG_IGN);
-}
 
 int stopped(const Ranks& ranks, const fs::path& directory) {
   if (ranks.leads()) std::cerr << join("Stopped, and saved in ", directory.string(), ". The same command resumes.\n");
@@ -55,29 +42,25 @@ Index default_jobs(const Experiment& experiment, const Machine& machine, const R
 void check_reports(const fs::path& directory, const fs::path& experiment_file, const Experiment& experiment) {
   std::vector<fs::path> inputs = experiment.task_files;
   inputs.push_back(experiment_file);
-  for (const char* name : {report_page_name, runs_csv_name, verdicts_csv_name, inspections_csv_name})
+  for (const char* name : {report_page_name, runs_csv_name, verdicts_csv_name, curves_csv_name, inspections_csv_name})
     check_output_file(directory / name, inputs);
 }
 
-Json with_numbers(const std::string& text, const char* flag, const Numbers& numbers) {
-  Json json = parse_json(text, flag);
-  for (const auto& [key, value] : numbers) {
-    if (value) json[key] = Json::parse(is_finite(*value) ? join(*value) : "null");
-  }
-  return json;
+void check_extension(const fs::path& extended, const fs::path& output) {
+  require(extended.empty() || resolved(extended) != resolved(output), "--extend leaves ", extended.string(),
+          " as it is, so give another --output");
 }
 
 /// The flags of `train` are an experiment of one run.
 Experiment experiment_for(const TrainArguments& arguments, const Program& program, const Ranks& ranks) {
-  Json task = changed(parse_json(arguments.settings, "--settings"), {{"name", arguments.task}});
-  if (arguments.file) task["file"] = *arguments.file;
+  const Json task = changed(parse_json(arguments.settings, "--settings"), {{"name", arguments.task.value_or("")}});
   Json variant = with_numbers(arguments.variant, "--variant", arguments.sizes);
+  require(!variant.contains("training") && !variant.contains("rates"),
+          "--variant is for the model; give its training and its rate with --training and --rate");
   variant[variant.contains("blocks") ? "name" : "preset"] = arguments.model;
-  Json json{{"task", task}, {"training", with_numbers(arguments.training, "--training", arguments.schedule)}};
-  if (arguments.optimizer) json["training"]["optimizer"] = *arguments.optimizer;
-  if (arguments.decay) json["training"]["decay"] = *arguments.decay;
+  if (arguments.from) variant["from"] = *arguments.from;
+  Json json{{"task", with_files(task, arguments.data)}, {"training", training_changes(arguments)}};
   json["variants"].push_back(variant);
-  require(!arguments.rate || (*arguments.rate > 0 && *arguments.rate < 1e30), "--rate must be a positive number");
   if (arguments.rate) json["rates"].push_back(*arguments.rate);
   return parse_experiment(json.dump(-1, ' ', false, Json::error_handler_t::replace),
                           {.models = program.models, .processes = ranks.count()});
@@ -106,16 +89,31 @@ Machine machine_for(const MachineArguments& arguments, const Program& program) {
   return machine;
 }
 
+bool names_checkpoint(const TrainArguments& arguments, const Program& program) {
+  const bool is_preset = std::ranges::count(preset_names(), arguments.model) > 0 ||
+                         (program.models != nullptr && program.models->builders().contains(arguments.model)) ||
+                         parse_json(arguments.variant, "--variant").contains("blocks");
+  if (is_preset) return !arguments.task && is_file(fs::path(arguments.model) / "config.json");
+  return !arguments.task || is_present(arguments.model) || arguments.model.find('/') != std::string::npos;
+}
+
 int train(const TrainArguments& arguments, const Program& program) {
   Machine machine = machine_for(arguments.machine, program);
   const Ranks ranks = Ranks::launched();
   machine.card = ranks.local_rank();
   const Experiment experiment = experiment_for(arguments, program, ranks);
   check_memory(experiment, machine, ranks);
-  const Run run{&experiment, experiment.variants.data(), experiment.rates[experiment.rates.size() / 2], arguments.seed};
-  const fs::path directory =
-      arguments.output.empty() ? join("runs/", arguments.model, "-", arguments.task) : arguments.output;
+  const Run run{.experiment = &experiment,
+                .variant = experiment.variants.data(),
+                .rate = experiment.rates[experiment.rates.size() / 2],
+                .seed = arguments.seed,
+                .extended = arguments.extend};
+  const std::string task = arguments.task.value_or("");
+  const fs::path directory = arguments.output.empty() ? join("runs/", arguments.model, "-", task) : arguments.output;
+  check_extension(arguments.extend, directory);
   if (ranks.leads()) check_run_directory(directory);
+  if (ranks.leads() && !run.extended.empty())
+    steps_left(run, directory, machine);  // To refuse before anything is written.
   const Index steps = experiment.training.steps;
   handle_signals();
   History history;
@@ -124,9 +122,12 @@ int train(const TrainArguments& arguments, const Program& program) {
     bool announced = !ranks.leads();
     const auto keep_going = [&](Index done, double loss) {
       if (!std::exchange(announced, true)) {
-        std::cerr << join(done > 0 ? join("Resuming at step ", done, ": ") : "Training ", arguments.model, " (",
-                          run.variant->size.parameters, " parameters) on ", arguments.task, ", ", steps,
-                          " steps at rate ", format_rate(run.rate), ", in ", directory.string(), "\n");
+        if (is_file(fs::path(arguments.model) / "config.json"))
+          std::cerr << join(arguments.model, " is the preset. For the directory, write ./", arguments.model, "\n");
+        std::cerr << files_set_aside(arguments)
+                  << join(done > 0 ? join("Resuming at step ", done, ": ") : "Training ", arguments.model, " (",
+                          run.variant->size.parameters, " parameters) on ", task, ", ", steps, " steps at rate ",
+                          format_rate(run.rate), ", in ", directory.string(), "\n");
       }
       bar.update(static_cast<double>(done) / static_cast<double>(steps),
                  join("step ", done, ", loss ", format_score(loss, tasks::Unit::Nats)));
@@ -151,12 +152,21 @@ int compare(const CompareArguments& arguments, const Program& program) {
   machine.card = ranks.local_rank();
   Experiment experiment = read_experiment(arguments.file, program.models);
   if (arguments.noise_floor && !experiment.repeated) experiment.repeated = 0;
+  if (arguments.axis)
+    experiment.axis = static_cast<CurveAxis>(std::ranges::find(curve_axes, *arguments.axis) - curve_axes.begin());
   check_memory(experiment, machine, ranks);
   const fs::path directory =
       arguments.output.empty() ? "runs" / fs::path(arguments.file).stem() : fs::path(arguments.output);
+  check_extension(arguments.extend, directory);
   if (ranks.leads()) check_reports(directory, arguments.file, experiment);
   const Index jobs = arguments.jobs > 0 ? arguments.jobs : default_jobs(experiment, machine, ranks);
-  Comparison comparison(experiment, directory, {machine, ranks, jobs, arguments.checkpoint_seconds});
+  Comparison comparison(experiment, directory,
+                        {.machine = machine,
+                         .ranks = ranks,
+                         .jobs = jobs,
+                         .checkpoint_seconds = arguments.checkpoint_seconds,
+                         .extended = arguments.extend,
+                         .from = arguments.from});
   const Comparison::Estimate estimate = comparison.estimate();
   if (ranks.leads()) {
     (arguments.estimate ? std::cout : std::cerr)

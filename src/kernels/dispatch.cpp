@@ -64,6 +64,12 @@ constexpr auto member_for = &KernelTable<float>::Advance;
   constexpr auto member_for<op::Op<T>> = &KernelTable<T>::Op;
 CANON_FOR_EACH_OP(CANON_MEMBER_FOR)
 CANON_FOR_EACH_FUSION(CANON_MEMBER_FOR)
+#define CANON_SIXTEEN_BIT_MEMBERS_FOR(Op)                                  \
+  template <>                                                              \
+  constexpr auto member_for<op::Op<Bf16>> = &KernelTable<float>::Op##Bf16; \
+  template <>                                                              \
+  constexpr auto member_for<op::Op<F16>> = &KernelTable<float>::Op##F16;
+CANON_FOR_EACH_SIXTEEN_BIT_OP(CANON_SIXTEEN_BIT_MEMBERS_FOR)
 
 }  // namespace
 
@@ -89,6 +95,10 @@ void run_on_cpu(const Cpu& cpu, const Op& op, Arena& scratch) {
   template void run_on_cpu(const Cpu&, const op::Op<double>&, Arena&);
 CANON_FOR_EACH_OP(CANON_INSTANTIATE)
 CANON_FOR_EACH_FUSION(CANON_INSTANTIATE)
+#define CANON_INSTANTIATE_SIXTEEN_BITS(Op)                           \
+  template void run_on_cpu(const Cpu&, const op::Op<Bf16>&, Arena&); \
+  template void run_on_cpu(const Cpu&, const op::Op<F16>&, Arena&);
+CANON_FOR_EACH_SIXTEEN_BIT_OP(CANON_INSTANTIATE_SIXTEEN_BITS)
 template void run_on_cpu(const Cpu&, const op::Advance&, Arena&);
 
 double run_peak_loop(const Cpu& cpu) { return Tables::get().find(cpu.isa(), &KernelTable<float>::peak_loop)(); }

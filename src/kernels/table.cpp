@@ -45,6 +45,12 @@ constexpr KernelTable<T> filled_table() {
 #define CANON_FILL(Op) table.Op = &run_kernel<op::Op<T>>;
   CANON_FOR_EACH_OP(CANON_FILL)
   CANON_FOR_EACH_FUSION(CANON_FILL)
+#define CANON_FILL_SIXTEEN_BITS(Op)           \
+  table.Op##Bf16 = &run_kernel<op::Op<Bf16>>; \
+  table.Op##F16 = &run_kernel<op::Op<F16>>;
+  if constexpr (std::same_as<T, float>) {
+    CANON_FOR_EACH_SIXTEEN_BIT_OP(CANON_FILL_SIXTEEN_BITS)
+  }
   table.Advance = &run_kernel<op::Advance>;
   table.peak_loop = &peak_loop;
 #endif

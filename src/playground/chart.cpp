@@ -95,7 +95,33 @@ std::string dots(const Series& series, const Axis& x, const Axis& y) {
   return svg;
 }
 
+/// Starts a curve where it last comes down through `ceiling`.
+void start_below(Points& points, double ceiling) {
+  const auto above = std::find_if(points.rbegin(), points.rend(), [&](auto point) { return point.second > ceiling; });
+  if (above == points.rend() || above == points.rbegin()) return;
+  const auto [next_x, next_y] = *above.base();
+  const double share = (ceiling - next_y) / (above->second - next_y);
+  *above = {is_finite(share) ? next_x + share * (above->first - next_x) : next_x, ceiling};
+  points.erase(points.begin(), above.base() - 1);
+}
+
 }  // namespace
+
+void Chart::cut_initial_fall() {
+  std::vector<double> later;
+  for (const Series& one : series) {
+    if (one.points.size() < 3) continue;
+    for (const auto& [across, up] : one.points) {
+      if (is_finite(up) && across >= one.points.back().first / 10) later.push_back(up);
+    }
+  }
+  if (later.empty()) return;
+  const auto [low, high] = std::ranges::minmax(later);
+  if (low == high) return;
+  const double ceiling = high + (high - low) / 4;
+  for (Series& one : series) start_below(one.points, ceiling);
+  std::erase_if(chance, [&](auto point) { return point.second > ceiling; });
+}
 
 std::string html_escaped(std::string_view text) {
   std::string escaped;

@@ -28,6 +28,8 @@ struct Chart {
   std::vector<std::pair<double, double>> chance{};
   bool log_y = false;  ///< Points that are not positive are then left out too.
 
+  /// For curves that begin with a steep fall: cuts off what lies far above all that follows their first tenth.
+  void cut_initial_fall();
   std::string html() const;
 };
 

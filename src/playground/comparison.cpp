@@ -2,29 +2,23 @@
 
 #include <atomic>
 #include <canon/core/timing.hpp>
-#include <canon/io/checksum.hpp>
 #include <chrono>
 #include <future>
 
 #include "playground/directory_lock.hpp"
 #include "playground/report.hpp"
+#include "playground/resume_file.hpp"
+#include "playground/run_path.hpp"
+#include "playground/starting_weights.hpp"
 
 namespace canon::detail::playground {
 namespace {
 
 namespace fs = std::filesystem;
 
-/// Safe in a path whatever the name, and different for names that differ.
-std::string folder_name(const std::string& name) {
-  std::string plain = name.substr(0, 40);
-  const auto is_odd = [](char c) { return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9'); };
-  std::ranges::replace_if(plain, is_odd, '_');
-  return plain + "-" + detail::fingerprint(name, 8);
-}
-
 /// The time of a step, with its share of the evaluations. Large batches are timed in part.
 double time_step(const Run& run, const Machine& machine) {
-  const Training& training = run.experiment->training;
+  const Training& training = run.training();
   const tasks::Task& task = *run.experiment->task;
   const std::unique_ptr<Learner> learner = make_learner(run.variant->description, machine, run.learner_options());
   const Index windows =
@@ -48,6 +42,15 @@ double time_step(const Run& run, const Machine& machine) {
          scoring / static_cast<double>(cases) * static_cast<double>(scored) / static_cast<double>(training.steps);
 }
 
+std::shared_ptr<const StartingWeights> weights_of_counterpart(const Run& run, const ComparisonOptions& options) {
+  require(!run.variant->from, run.variant->name, " has a from of its own, so it cannot also follow --from");
+  const fs::path directory = options.from / run_path(*run.variant, run.rate, run.seed);
+  const fs::path resume_file = directory / resume_file_name;
+  require(is_file(resume_file) && ResumeFile(resume_file).state().over, directory.string(),
+          " is not a finished run; --from needs one for each variant, rate and seed");
+  return StartingWeights::for_variant(directory, *run.variant, options.machine.models);
+}
+
 void write_reports(const Summary& summary, const fs::path& directory) {
   const auto write = [&](const char* name, const std::string& text) {
     detail::remove_staged(directory / name);
@@ -55,6 +58,7 @@ void write_reports(const Summary& summary, const fs::path& directory) {
   };
   write(runs_csv_name, runs_csv(summary));
   write(verdicts_csv_name, verdicts_csv(summary));
+  write(curves_csv_name, curves_csv(summary));
   if (!summary.inspected.empty()) write(inspections_csv_name, inspections_csv(summary));
   write(report_page_name, html_report(summary));
 }
@@ -65,19 +69,28 @@ Comparison::Comparison(const Experiment& experiment, fs::path directory, const C
     : experiment_(&experiment), directory_(std::move(directory)), options_(options), chance_(Chance::of(experiment)) {
   require(options.jobs >= 1, "jobs is ", options.jobs, ", but must be positive");
   const auto add_jobs = [&](const Variant& variant, bool nudged) {
-    const fs::path folder = directory_ / "runs" / folder_name(variant.name);
-    for (const double rate : experiment.rates) {
+    for (const double rate : experiment.rates_of(variant)) {
       for (const Index seed : experiment.seeds) {
         Job job{{&experiment, &variant, rate, seed, nudged},
-                folder / detail::join("rate-", format_rate(rate), "-seed-", seed, nudged ? "-nudged" : ""),
+                directory_ / run_path(variant, rate, seed, nudged),
                 std::ssize(jobs_) % options.ranks.count()};
-        if (job.rank == options.ranks.rank()) job.steps_left = steps_left(job.run, job.directory, options.machine);
+        const fs::path counterpart = options.extended / run_path(variant, rate, seed, nudged);
+        if (!options.extended.empty() && can_be_extended(counterpart)) job.run.extended = counterpart;
+        if (job.rank == options.ranks.rank()) {
+          if (!options.from.empty()) job.run.from = weights_of_counterpart(job.run, options);
+          job.steps_left = steps_left(job.run, job.directory, options.machine);
+        }
         jobs_.push_back(std::move(job));
       }
     }
   };
   for (const Variant& variant : experiment.variants) add_jobs(variant, false);
   if (experiment.repeated) add_jobs(experiment.variants.at(*experiment.repeated), true);
+  if (options.extended.empty()) return;
+  double extending = std::ranges::any_of(jobs_, [](const Job& job) { return !job.run.extended.empty(); }) ? 1 : 0;
+  options.ranks.sum(std::span(&extending, 1));
+  require(extending > 0, options.extended.string(),
+          " has no run of this experiment that can be extended: ", extending_needs);
 }
 
 Comparison::Estimate Comparison::estimate() {
@@ -102,7 +115,6 @@ void Comparison::run_own_jobs(const Watch& watch) {
   for (Job& job : jobs_) {
     if (job.rank == options_.ranks.rank()) local_jobs.push_back(&job);
   }
-  const Index steps = experiment_->training.steps;
   std::vector<std::atomic<Index>> taken(local_jobs.size());
   std::atomic<std::size_t> next = 0;
   std::atomic<Index> over = 0;
@@ -110,7 +122,7 @@ void Comparison::run_own_jobs(const Watch& watch) {
   const auto work = [&] {
     for (std::size_t i = next++; i < local_jobs.size() && going; i = next++) {
       const auto keep_going = [&](Index done, double /*loss*/) {
-        taken[i] = done - (steps - local_jobs[i]->steps_left);
+        taken[i] = done - (local_jobs[i]->run.training().steps - local_jobs[i]->steps_left);
         return going.load();
       };
       try {
@@ -176,7 +188,8 @@ std::optional<Summary> Comparison::run(const Watch& watch) {
     if (runs.back().status == History::Status::Unfinished) return {};
   }
   Summary summary(*experiment_, chance_, runs);
-  if (experiment_->training.inspections > 0) summary.inspected = inspected(summary);
+  const auto is_inspected = [](const Job& job) { return job.run.training().inspections > 0; };
+  if (std::ranges::any_of(jobs_, is_inspected)) summary.inspected = inspected(summary);
   if (options_.ranks.leads()) write_reports(summary, directory_);
   return summary;
 }

@@ -12,6 +12,7 @@ namespace canon::detail::playground {
 inline constexpr const char* report_page_name = "report.html";
 inline constexpr const char* runs_csv_name = "runs.csv";
 inline constexpr const char* verdicts_csv_name = "verdicts.csv";
+inline constexpr const char* curves_csv_name = "curves.csv";
 inline constexpr const char* inspections_csv_name = "inspections.csv";
 
 struct ComparisonOptions {
@@ -19,6 +20,10 @@ struct ComparisonOptions {
   Ranks ranks{};   ///< Each takes whole runs.
   Index jobs = 1;  ///< Runs at a time in this process.
   double checkpoint_seconds = 60;
+  /// Another comparison's directory. Each run extends its counterpart there, if that can be extended.
+  std::filesystem::path extended{};
+  /// Another comparison's directory. Each run starts from the weights of its counterpart there, which must be over.
+  std::filesystem::path from{};
 };
 
 /// Every rank makes the same calls. The experiment must outlive it.

@@ -1,22 +1,28 @@
 // An experiment: variants × learning rates × seeds, on one task. It has been checked in full.
 #pragma once
 
+#include <array>
 #include <canon/playground/command.hpp>
 #include <canon/tasks/task.hpp>
 #include <canon/train/adamw.hpp>
 #include <canon/train/learning_rate.hpp>
 #include <canon/train/muon.hpp>
 #include <filesystem>
+#include <future>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "playground/matching.hpp"
+#include "playground/task_presets.hpp"
 
 namespace canon::detail::playground {
 
 using canon::playground::Models;
+class StartingWeights;
+
+inline constexpr Index longest_context = Index{1} << 20;
 
 struct Training {
   Index steps = 0;
@@ -39,6 +45,21 @@ struct Training {
   Index inspection_size = 256;                   ///< The most validation windows that one of them reads.
   Index validation_size = 128, test_size = 512;  ///< Windows, or instances where the model generates.
   bool recompute = false;                        ///< As in BackpropOptions.
+
+  /// The steps before the rate starts to fall, which a longer run would take in the same way. Zero if it falls from the
+  /// end of the warm-up.
+  Index stable_steps() const {
+    if (floor == 1) return steps;
+    if (decay != LearningRate::Decay::Wsd) return 0;
+    return std::max(warmup, steps - or_default(decay_steps, steps * 3 / 20));
+  }
+};
+
+/// The training of a variant that changes the experiment's. Its context and its held-out data are the same.
+struct OwnTraining {
+  Training settings;
+  std::string description;
+  std::string changes;  ///< JSON, as it was given.
 };
 
 /// Each description is JSON with every default filled in, so that equal things have equal descriptions.
@@ -57,7 +78,22 @@ struct Variant {
   std::string type;  ///< As C++, or the name under which a user added it.
   ModelSize size{};
   std::optional<Match> match{};
+  std::optional<OwnTraining> training{};          ///< In place of the experiment's.
+  std::vector<double> rates{};                    ///< Rising. If there are none, it has the experiment's.
+  std::shared_ptr<const StartingWeights> from{};  ///< In place of those that a seed draws.
 };
+
+/// A large file that is a whole corpus. Its description has the checksum of a sample, and in runs of earlier releases
+/// has that of all of it.
+struct SampledFile {
+  Index tokens = 0;
+  std::string description;
+  std::shared_future<std::string> former_description;  ///< It reads the file only when it is first asked for.
+};
+
+/// What learning curves are plotted against.
+enum class CurveAxis : std::uint8_t { Steps, Tokens, Flops };
+inline constexpr std::array curve_axes{"steps", "tokens", "flops"};
 
 struct Experiment {
   struct Pair {
@@ -68,6 +104,7 @@ struct Experiment {
   std::string task_name, task_description;
   std::shared_ptr<const tasks::Task> task;
   std::vector<std::filesystem::path> task_files;  ///< Those that the task was read from.
+  std::vector<SampledFile> sampled_files;
   Training training;
   std::string training_description;  ///< Has the windows of a whole step, however they are divided.
   std::vector<Variant> variants;
@@ -76,6 +113,24 @@ struct Experiment {
   std::string metric;
   std::vector<Pair> pairs;
   std::optional<std::size_t> repeated;  ///< The variant that is trained twice, for the noise floor.
+  std::optional<double> solved;         ///< The score on the metric at which a run has solved the task.
+  CurveAxis axis = CurveAxis::Steps;
+
+  const Training& training_of(const Variant& variant) const {
+    return variant.training ? variant.training->settings : training;
+  }
+  const std::string& training_description_of(const Variant& variant) const {
+    return variant.training ? variant.training->description : training_description;
+  }
+  const std::vector<double>& rates_of(const Variant& variant) const {
+    return variant.rates.empty() ? rates : variant.rates;
+  }
+  /// Of each seed, without the repeats for the noise floor.
+  Index settings_count() const {
+    Index count = 0;
+    for (const Variant& variant : variants) count += std::ssize(rates_of(variant));
+    return count;
+  }
 };
 
 struct ExperimentSource {
@@ -87,5 +142,7 @@ struct ExperimentSource {
 /// From the text of an experiment file.
 Experiment parse_experiment(std::string_view text, const ExperimentSource& source = {});
 Experiment read_experiment(const std::filesystem::path& file, const Models* models = nullptr);
+/// A preset's training alone. `changes` is a JSON object, with the keys of an experiment's `training`.
+Training parse_training(std::string_view changes, const TaskPreset& preset);
 
 }  // namespace canon::detail::playground

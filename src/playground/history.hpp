@@ -18,6 +18,10 @@ struct History {
   std::map<Index, double> loss{};  ///< In training, by step.
   std::map<Index, Values> validation{};
   Values test{};
+  std::map<Index, Index> tokens{};  ///< Trained on so far, at the steps of `loss`.
+
+  /// Between the steps that were logged, it follows a straight line.
+  double tokens_at(Index step) const;
 
   /// From JSON Lines, as a run writes them. `source` names them in errors.
   static History parse(std::string_view metrics, const std::string& source);

@@ -20,6 +20,7 @@ th { border-bottom-color: #222; } td { white-space: nowrap; } .name { text-align
 .better { color: #00704f; } .worse, .diverged { color: #b34700; } .undecided { color: #666; }
 .warnings { background: #fff7e0; border-left: 4px solid #e69f00; padding: .6em 1em .6em 2em; }
 .charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(400px, 100%), 1fr)); gap: 1em 2em; }
+.maps { display: grid; grid-template-columns: repeat(auto-fill, 250px); gap: 1em; } h3 { font-size: 1em; }
 figure { margin: 0; } figcaption { font-weight: 600; } svg text { font-size: 12px; fill: #444; }
 .legend { display: flex; flex-wrap: wrap; gap: .1em 1.4em; list-style: none; padding: 0; margin: .6em 0; }
 .legend svg { width: 28px; margin-right: .4em; vertical-align: middle; }

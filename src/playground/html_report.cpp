@@ -1,3 +1,5 @@
+#include <set>
+
 #include "playground/chart.hpp"
 #include "playground/html.hpp"
 #include "playground/inspection_report.hpp"
@@ -18,23 +20,32 @@ std::string charts_html(const Summary& summary, const std::vector<Chart>& charts
   return detail::charts_html(names, charts);
 }
 
+/// Where a step of a run lies on the experiment's axis.
+double place_on_axis(CurveAxis axis, const Variant& variant, const History& run, Index step) {
+  if (axis == CurveAxis::Steps) return static_cast<double>(step);
+  return run.tokens_at(step) * (axis == CurveAxis::Flops ? variant.size.flops : 1);
+}
+
 /// Each seed, and their mean. A run that diverged is left out, or its loss would flatten all the others.
 void add_curves(Chart& chart, const Summary& summary,
                 const std::function<std::map<Index, double>(const History&)>& curve) {
   for (std::size_t v = 0; v < summary.variants.size(); ++v) {
     const std::string& name = summary.experiment->variants[v].name;
     std::map<Index, std::vector<double>> by_step;
+    std::map<Index, std::vector<double>> places;
     for (std::size_t seed = 0; const History& run : summary.variants[v].chosen().runs) {
       detail::Series seed_curve{join(name, ", seed ", summary.experiment->seeds[seed++]), v, {}, true};
       if (run.status == History::Status::Diverged) continue;
       for (const auto& [step, value] : curve(run)) {
-        seed_curve.points.emplace_back(step, value);
+        places[step].push_back(place_on_axis(summary.experiment->axis, summary.experiment->variants[v], run, step));
+        seed_curve.points.emplace_back(places[step].back(), value);
         by_step[step].push_back(value);
       }
       chart.series.push_back(seed_curve);
     }
     chart.series.push_back({name, v});
-    for (const auto& [step, values] : by_step) chart.series.back().points.emplace_back(step, mean(values));
+    for (const auto& [step, values] : by_step)
+      chart.series.back().points.emplace_back(mean(places[step]), mean(values));
   }
 }
 
@@ -46,7 +57,9 @@ double validation_chance(const Summary& summary) {
 
 std::vector<Chart> learning_curves(const Summary& summary) {
   const std::string metric = summary.metric.name();
-  Chart validation{"Validation " + metric, "step", summary.metric.unit == Unit::Share};
+  const char* axis =
+      std::array{"step", "training tokens", "training FLOPs"}[static_cast<std::size_t>(summary.experiment->axis)];
+  Chart validation{"Validation " + metric, axis, summary.metric.unit == Unit::Share};
   add_curves(validation, summary, [&](const History& run) {
     std::map<Index, double> curve;
     for (const auto& [step, values] : run.validation) {
@@ -54,10 +67,14 @@ std::vector<Chart> learning_curves(const Summary& summary) {
     }
     return curve;
   });
-  for (const Index step : {Index{0}, summary.experiment->training.steps})
-    validation.chance.emplace_back(step, validation_chance(summary));
-  Chart loss{"Training loss, in nats", "step"};
+  double end = 0;
+  for (const detail::Series& series : validation.series)
+    end = std::max(end, series.points.empty() ? 0 : series.points.back().first);
+  for (const double place : {0.0, end}) validation.chance.emplace_back(place, validation_chance(summary));
+  if (summary.metric.unit == Unit::Nats) validation.cut_initial_fall();
+  Chart loss{"Training loss, in nats", axis};
   add_curves(loss, summary, [](const History& run) { return run.loss; });
+  loss.cut_initial_fall();
   return {validation, loss};
 }
 
@@ -82,12 +99,15 @@ std::vector<Chart> difficulty_charts(const Summary& summary) {
 Chart sweep_chart(const Summary& summary) {
   Chart chart{join("Validation ", summary.metric.name(), " by learning rate"), "learning rate",
               summary.metric.unit == Unit::Share, true, true};
+  std::set<double> rates;
   for (std::size_t v = 0; v < summary.variants.size(); ++v) {
     chart.series.push_back({summary.experiment->variants[v].name, v});
-    for (const Setting& setting : summary.variants[v].settings)
+    for (const Setting& setting : summary.variants[v].settings) {
       chart.series.back().points.emplace_back(setting.rate, mean(setting.validation));
+      rates.insert(setting.rate);
+    }
   }
-  for (const double rate : summary.experiment->rates) chart.chance.emplace_back(rate, validation_chance(summary));
+  for (const double rate : rates) chart.chance.emplace_back(rate, validation_chance(summary));
   return chart;
 }
 
@@ -97,6 +117,7 @@ std::string settings_html(const Experiment& experiment) {
   for (const Variant& variant : experiment.variants) {
     html += join(tag("dt", variant.name), "<dd><details>", tag("summary", variant.type),
                  html_escaped(variant.description), "</details></dd>\n");
+    if (variant.training) html += tag("dd", "Training: " + variant.training->description);
   }
   return html + "</dl>\n";
 }
@@ -114,9 +135,10 @@ std::string html_report(const Summary& summary) {
     html += tag("h2", "Verdicts");
     html += tag("p",
                 "Each difference is between two runs with the same seed and data. A verdict needs the whole of "
-                "Student's 95% interval to lie on one side of zero. Undecided does not mean equal.",
+                "the 95% interval to lie on one side of zero. Undecided does not mean equal.",
                 "note");
     html += table_html(verdict_table(summary), 2);
+    if (summary.distinct_pairs > 1) html += tag("p", pairs_line(summary), "note");
   }
   if (!summary.noise.empty()) html += tag("p", noise_line(summary));
   if (!summary.warnings.empty()) {
@@ -125,7 +147,9 @@ std::string html_report(const Summary& summary) {
     html += "</ul>\n";
   }
   html += tag("h2", "Learning curves");
-  html += tag("p", "At each variant's chosen rate. Faint lines are single seeds. Runs that diverged are not drawn.",
+  html += tag("p",
+              "At each variant's chosen rate. Faint lines are single seeds. Runs that diverged are not drawn, "
+              "nor is the first steep fall of a loss.",
               "note");
   html += charts_html(summary, learning_curves(summary));
   const std::vector<Chart> by_difficulty = difficulty_charts(summary);
@@ -133,7 +157,8 @@ std::string html_report(const Summary& summary) {
   if (!by_difficulty.empty()) html += charts_html(summary, by_difficulty);
   html += table_html(measure_table(summary), 1);
   html += tag("h2", "Learning rates") + tag("p", "Validation scores at the last step.", "note");
-  if (experiment.rates.size() > 1) html += charts_html(summary, {sweep_chart(summary)});
+  if (experiment.settings_count() > std::ssize(experiment.variants))
+    html += charts_html(summary, {sweep_chart(summary)});
   html += table_html(sweep_table(summary), 1);
   if (!summary.inspected.empty()) {
     html += tag("h2", "Inside the models");

@@ -146,14 +146,15 @@ std::string inspection_charts(const std::vector<Inspected>& models) {
   return html;
 }
 
-std::string inspection_html(const std::string& title, const std::string& introduction, const Inspections& steps) {
+std::string inspection_html(const std::string& title, const std::string& introduction, const Inspections& steps,
+                            const std::string& taps_html) {
   const std::vector<Inspected> alone{{title, {{.steps = steps}}}};
   std::string html = detail::tag("p", introduction);
   for (const Shown& shown : shown_measures) {
     if (const Table table = table_of(shown, steps); !table.empty())
       html += measure_charts(shown, alone) + detail::table_html(table, 1);
   }
-  return detail::html_page(title, html);
+  return detail::html_page(title, html + taps_html);
 }
 
 }  // namespace canon::detail::playground

@@ -9,7 +9,8 @@ namespace canon::detail::playground {
 std::string inspection_text(const Inspections& steps);
 /// A part of a page, folded by measure. One model has a line for each of its parts, and several have a chart for each.
 std::string inspection_charts(const std::vector<Inspected>& models);
-/// A page for one model, with no scripts and no links.
-std::string inspection_html(const std::string& title, const std::string& introduction, const Inspections& steps);
+/// A page for one model, with no scripts and no links. `taps_html` ends it.
+std::string inspection_html(const std::string& title, const std::string& introduction, const Inspections& steps,
+                            const std::string& taps_html = "");
 
 }  // namespace canon::detail::playground

@@ -21,9 +21,11 @@ namespace canon::detail::playground {
 struct LearnerOptions {
   std::uint64_t seed = 0;
   TrainerOptions trainer{};
-  Index capacity = 2048;                   ///< The most tokens in a sequence that it predicts from.
-  const Checkpoint* checkpoint = nullptr;  ///< Weights to use as they are, in place of new ones to train.
-  bool draws_weights = true;               ///< False leaves new weights unset, for a caller that restores them all.
+  Index capacity = 2048;  ///< The most tokens in a sequence that it predicts from.
+  const Checkpoint* checkpoint =
+      nullptr;                ///< Weights in place of new ones. Only those of `trainer.trained` can change.
+  bool draws_weights = true;  ///< False leaves new weights unset, for a caller that restores them all.
+  bool saves_taps = false;    ///< With a checkpoint, saving writes a file of taps and not a directory.
 
   ParameterOptions new_weights() const { return {.seed = seed, .initialize = draws_weights}; }
 };
@@ -76,6 +78,9 @@ struct Machine {
 /// `description` is that of a Variant.
 std::unique_ptr<Learner> make_learner(const std::string& description, const Machine& machine,
                                       const LearnerOptions& options);
+
+/// The config may have more Canon than the options' checkpoint.
+std::unique_ptr<Learner> learner_for(const Config& config, const Machine& machine, const LearnerOptions& options);
 
 /// From a model directory, for prediction alone.
 std::unique_ptr<Learner> open_checkpoint(const std::filesystem::path& directory, const Machine& machine,

@@ -1,4 +1,5 @@
 #include "playground/readers.hpp"
+#include "playground/starting_weights.hpp"
 
 namespace canon::detail::playground {
 namespace {
@@ -10,6 +11,7 @@ using detail::join;
 constexpr Index most_steps = Index{1} << 31;
 constexpr std::size_t most_items = 1000;  // Of variants, rates or seeds.
 constexpr Index most_runs = 100'000;
+constexpr std::array muon_keys{"adamw_rate", "muon_momentum", "muon_weight_decay", "muon_scale"};
 
 Json object_or_empty(const Fields& file, const char* key) {
   return file.has(key) ? file.object(key).json() : Json::object();
@@ -43,8 +45,7 @@ void read_optimizer(const Fields& fields, Training& training, Json& description)
   constexpr std::array optimizers{"adamw", "muon"};
   description["optimizer"] = optimizers[fields.choice("optimizer", optimizers, optimizers[0])];
   if (description["optimizer"] == "adamw") {
-    for (const char* key : {"adamw_rate", "muon_momentum", "muon_weight_decay", "muon_scale"})
-      fields.expect(!fields.has(key), key, "left out, unless optimizer is muon");
+    for (const char* key : muon_keys) fields.expect(!fields.has(key), key, "left out, unless optimizer is muon");
     return;
   }
   MuonOptions& muon = training.muon.emplace();
@@ -90,22 +91,22 @@ Json read_training_keys(const Fields& fields, Training& training) {
   return description;
 }
 
-void read_training(const Fields& file, const detail::TaskSetup& setup, Index processes, Experiment& experiment) {
-  const Json given = object_or_empty(file, "training");
+/// `given` has changes to the preset's training, and `prefix` names them in errors. Returns the description.
+std::string read_training(const Json& given, const std::string& prefix, const detail::TaskSetup& setup, Index processes,
+                          Training& training) {
   Json merged = changed(Json::parse(setup.preset->training), given);
   const bool is_constant = merged.value("floor", Json()) == 1;  // Which would undo any decay.
   if (is_constant && given.contains("decay") && !given.contains("floor")) merged.erase("floor");
   if (merged.value("clip", Json()) == detail::special_number("Infinity")) merged["clip"] = 0;  // PyTorch's "none".
-  const Fields fields(merged, "training.");
+  const Fields fields(merged, prefix);
   fields.allow_only({"steps",        "batch",      "accumulate",     "context",       "warmup",
                      "decay",        "floor",      "beta1",          "beta2",         "eps",
                      "weight_decay", "clip",       "log_every",      "evaluations",   "validation_size",
                      "test_size",    "recompute",  "decay_steps",    "decayed",       "z_loss",
                      "inspections",  "optimizer",  "adamw_rate",     "muon_momentum", "muon_weight_decay",
                      "muon_scale",   "table_rate", "inspection_size"});
-  Training& training = experiment.training;
-  training.context = fields.integer("context", 0, 2, 1 << 20);
-  setup.task->check_context(training.context);
+  training.context = fields.integer("context", 0, 2, longest_context);
+  if (setup.task) setup.task->check_context(training.context);
   training.batch = fields.size("batch", training.batch, max_dimension / training.context);
   training.accumulate = fields.size("accumulate", training.accumulate, 4096);
   const Index windows = training.batch * training.accumulate * processes;
@@ -116,8 +117,27 @@ void read_training(const Fields& file, const detail::TaskSetup& setup, Index pro
   training.warmup = given.contains("warmup") ? fields.integer("warmup", 0, 0, training.steps)
                                              : std::min(fields.integer("warmup", 0, 0), training.steps / 10);
   training.adamw_rate = setup.preset->rates[setup.preset->rates.size() / 2];
-  experiment.training_description =
-      changed(read_training_keys(fields, training), {{windows_per_step_key, windows}}).dump();
+  return changed(read_training_keys(fields, training), {{windows_per_step_key, windows}}).dump();
+}
+
+/// The experiment's changes with a variant's on top, less those that its optimiser or its schedule has no use for.
+Json inherited_changes(Json shared, const Json& own) {
+  if (own.value("optimizer", Json()) == "adamw") {
+    for (const char* key : muon_keys) shared.erase(key);
+  }
+  if (own.contains("decay") && own["decay"] != "wsd") shared.erase("decay_steps");
+  return changed(shared, own);
+}
+
+OwnTraining read_own_training(const Fields& variant, const Fields& file, const detail::TaskSetup& setup,
+                              Index processes) {
+  const Fields own = variant.object("training");
+  for (const char* key : {"context", "validation_size", "test_size"})
+    own.expect(!own.json().contains(key), key, "left out: all variants are scored on the same data");
+  OwnTraining training{.settings = {}, .description = {}, .changes = own.json().dump()};
+  training.description = read_training(inherited_changes(object_or_empty(file, "training"), own.json()), own.prefix(),
+                                       setup, processes, training.settings);
+  return training;
 }
 
 std::vector<double> read_rates(const Fields& file, const TaskPreset& preset, const Training& training) {
@@ -150,14 +170,31 @@ void check_name(const std::string& name, const std::string& label) {
           " must be one line of 1 to 200 bytes");
 }
 
-void read_variants(const Fields& file, const TaskPreset& preset, const Models* models, Experiment& experiment) {
+std::shared_ptr<const StartingWeights> read_start(const Fields& given, const Variant& variant,
+                                                  const ExperimentSource& source) {
+  const fs::path directory = source.directory / given.text("from", "");
+  given.expect(given.json()["from"] != "" && is_folder(directory), "from", "the directory of a run or a checkpoint");
+  return StartingWeights::for_variant(directory, variant, source.models);
+}
+
+void read_variants(const Fields& file, const detail::TaskSetup& setup, const ExperimentSource& source,
+                   Experiment& experiment) {
+  const TaskPreset& preset = *setup.preset;
   const Json model = changed(Json::parse(preset.model), object_or_empty(file, "model"));
   detail::check_model_keys(Fields(model, "model."));
   const Json& list = list_of(file, "variants", "models");
   for (const Json& item : list) {
     const std::string label = join("variants[", experiment.variants.size(), "]");
     const Json given = detail::as_object(item, "preset", label);
-    const Variant variant = detail::read_variant(Fields(given, label + "."), model, experiment, models);
+    const Fields fields(given, label + ".");
+    const bool has_training = fields.has("training");
+    const bool has_rates = fields.has("rates");
+    const bool has_start = fields.has("from");
+    Variant variant = detail::read_variant(fields, model, experiment, source.models);
+    if (has_training) variant.training = read_own_training(fields, file, setup, source.processes);
+    if (has_rates || (has_training && !file.has("rates")))
+      variant.rates = read_rates(fields, preset, experiment.training_of(variant));
+    if (has_start) variant.from = read_start(fields, variant, source);
     check_name(variant.name, label + ".name");
     require(std::ranges::count(experiment.variants, variant.name, &Variant::name) == 0, label, " is also named ",
             variant.name, "; give it a name of its own");
@@ -191,8 +228,8 @@ std::optional<std::size_t> read_repeated(const Fields& file, const std::vector<V
 Experiment read(const Json& json, const ExperimentSource& source) {
   const Fields file(json, "");
   file.expect(file.size("format_version", 1) == 1, "format_version", "1: a later version of canon reads this file");
-  file.allow_only(
-      {"title", "task", "model", "training", "variants", "rates", "seeds", "metric", "pairs", "noise_floor"});
+  file.allow_only({"title", "task", "model", "training", "variants", "rates", "seeds", "metric", "pairs", "noise_floor",
+                   "solved", "axis"});
   file.expect(file.has("task"), "task", "a task's name, or an object with its name and settings");
   const Json task = detail::as_object(json["task"], "name", "task");
   const detail::TaskSetup setup = detail::read_task(Fields(task, "task."), source.directory);
@@ -200,19 +237,23 @@ Experiment read(const Json& json, const ExperimentSource& source) {
   Experiment experiment;
   experiment.task = setup.task;
   experiment.task_files = setup.files;
+  experiment.sampled_files = setup.sampled_files;
   experiment.task_name = setup.preset->name;
   experiment.task_description = setup.description.dump();
   experiment.title = file.text("title", experiment.task_name);
   check_name(experiment.title, "title");
-  read_training(file, setup, source.processes, experiment);
-  read_variants(file, *setup.preset, source.models, experiment);
+  experiment.training_description =
+      read_training(object_or_empty(file, "training"), "training.", setup, source.processes, experiment.training);
+  read_variants(file, setup, source, experiment);
   experiment.rates = read_rates(file, *setup.preset, experiment.training);
   experiment.seeds = read_seeds(file);
-  const Index runs = std::ssize(experiment.variants) * std::ssize(experiment.rates) * std::ssize(experiment.seeds);
+  const Index runs = experiment.settings_count() * std::ssize(experiment.seeds);
   require(runs <= most_runs, "variants × rates × seeds is ", runs, ", but must be at most ", most_runs);
   experiment.metric = file.text("metric", setup.task->headline());
   experiment.pairs = read_pairs(file, experiment.variants);
   experiment.repeated = read_repeated(file, experiment.variants);
+  experiment.axis = static_cast<CurveAxis>(file.choice("axis", curve_axes, curve_axes[0]));
+  if (file.has("solved")) experiment.solved = file.real("solved", 0);
   return experiment;
 }
 
@@ -220,6 +261,13 @@ Experiment read(const Json& json, const ExperimentSource& source) {
 
 Experiment parse_experiment(std::string_view text, const ExperimentSource& source) {
   return read(detail::parse_json(text, "the experiment"), source);
+}
+
+Training parse_training(std::string_view changes, const TaskPreset& preset) {
+  Training training;
+  read_training(detail::parse_json(changes, "training"), "training.",
+                {.preset = &preset, .task = nullptr, .description = {}}, 1, training);
+  return training;
 }
 
 Experiment read_experiment(const std::filesystem::path& file, const Models* models) {

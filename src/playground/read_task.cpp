@@ -1,6 +1,4 @@
 // From a preset's name and changes to its settings, to a task.
-#include <canon/io/checksum.hpp>
-#include <canon/io/corpus_file.hpp>
 #include <canon/io/grammar_file.hpp>
 #include <canon/tasks/brevo.hpp>
 #include <canon/tasks/capo.hpp>
@@ -107,21 +105,6 @@ void read_copy(const Fields& settings, const fs::path& /*directory*/, TaskSetup&
   setup.task = std::make_shared<tasks::Copy>(tasks::CopyOptions{settings.size("N", 0)});
 }
 
-void read_file(const Fields& settings, const fs::path& directory, TaskSetup& setup) {
-  settings.expect(!settings.text("file", "").empty(), "file", "the path of the data");
-  const fs::path path = directory / settings.text("file", "");
-  setup.files.push_back(path);
-  constexpr std::array formats{"bytes", "decimal", "u16", "u32", "i64"};
-  tasks::CorpusOptions corpus =
-      read_corpus(path, static_cast<CorpusFormat>(settings.choice("format", formats, "bytes")));
-  const Index vocab = settings.size_or("vocab", corpus.vocab);
-  settings.expect(vocab >= corpus.vocab, "vocab", "more than the file's largest id, ", corpus.vocab - 1);
-  corpus.vocab = vocab;
-  corpus.held_out = settings.real("held_out", 0);
-  setup.task = std::make_shared<tasks::Corpus>(corpus);
-  setup.description["file"] = join(corpus.size, " tokens with checksum ", fingerprint(MappedFile(path).bytes()));
-}
-
 void read_mixture(const Fields& settings, const fs::path& directory, TaskSetup& setup) {
   std::vector<tasks::Mixture::Part> parts;
   std::map<std::string, Index> uses;
@@ -139,6 +122,7 @@ void read_mixture(const Fields& settings, const fs::path& directory, TaskSetup& 
     const TaskSetup part = read_task(given, directory);
     setup.description["parts"][parts.size()] = changed(part.description, {{"weight", weight}, {"label", label}});
     setup.files.insert(setup.files.end(), part.files.begin(), part.files.end());
+    std::ranges::copy(part.sampled_files, std::back_inserter(setup.sampled_files));
     parts.push_back({label, part.task, weight});
   }
   setup.task = std::make_shared<tasks::Mixture>(parts);
@@ -153,8 +137,8 @@ TaskSetup read_task(const Fields& given, const fs::path& directory) {
                                                      {"lano", read_lano},
                                                      {"capo", read_capo},
                                                      {"copy", read_copy},
-                                                     {"text", read_file},
-                                                     {"tokens", read_file},
+                                                     {"text", read_corpus_task},
+                                                     {"tokens", read_corpus_task},
                                                      {"mixture", read_mixture},
                                                      {"ngram", read_ngram},
                                                      {"structured", read_structured}};
@@ -181,7 +165,7 @@ Json completed_task(const Fields& description) {
   return completed;
 }
 
-Json task_settings(const Fields& description, const std::string& file) {
+Json task_settings(const Fields& description, const Json& file, const Json& validation) {
   Json settings = description.json();
   if (description.has("terminals")) {
     const auto levels = settings.at("grammar").get<std::vector<tasks::Grammar::Level>>();
@@ -189,12 +173,15 @@ Json task_settings(const Fields& description, const std::string& file) {
     settings.erase("terminals");
   }
   if (description.has("file")) {
-    require(!file.empty(), "the task reads a file of ", description.text("file", ""), "; give its path with --file");
+    require(!file.empty() && file != "", "the task reads a file of ", description.text("file", ""),
+            "; give its path with --file");
     settings["file"] = file;
   }
+  // Without any, they may be found again in the directory of the others.
+  if (description.has("validation")) settings["validation"] = validation == "" ? Json() : validation;
   if (description.has("parts")) {
     for (std::size_t i = 0; const Fields& part : description.objects("parts"))
-      settings["parts"][i++] = task_settings(part, file);
+      settings["parts"][i++] = task_settings(part, file, validation);
   }
   return settings;
 }

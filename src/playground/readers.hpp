@@ -27,13 +27,21 @@ struct TaskSetup {
   /// For a task that sets the length of training, the windows that it takes at a context.
   std::function<Index(Index context)> windows{};
   std::vector<fs::path> files{};  ///< Those that it was read from.
+  std::vector<playground::SampledFile> sampled_files{};
 };
 
 /// `given` has the preset's `name` and changes to its settings.
 TaskSetup read_task(const Fields& given, const fs::path& directory);
 
-/// What read_task needs to make a task again from its description. That does not say where the data `file` is.
-Json task_settings(const Fields& description, const std::string& file);
+/// The part of read_task for text and tokens. `settings` has every key.
+void read_corpus_task(const Fields& settings, const fs::path& directory, TaskSetup& setup);
+
+/// Stored settings, with today's description in place of the former one of each of these files.
+std::string with_sampled_checksums(std::string stored, const std::vector<playground::SampledFile>& files);
+
+/// What read_task needs to make a task again from its description. That does not say where the data is, so `file` and
+/// `validation` do: each is a path, a list of paths, or empty.
+Json task_settings(const Fields& description, const Json& file, const Json& validation = {});
 
 /// In the description of a training, which is the same however a step's windows are divided.
 inline constexpr const char* windows_per_step_key = "batch × accumulate × ranks";
@@ -47,7 +55,7 @@ Json completed_training(const Fields& description);
 void check_model_keys(const Fields& model);
 
 /// `given` has the keys of a variant, and `model` those that all variants share. The experiment has its task, its
-/// training and the variants before this one.
+/// training and the variants before this one. Keys of `given` that the caller has asked for are left to it.
 playground::Variant read_variant(const Fields& given, const Json& model, const playground::Experiment& experiment,
                                  const playground::Models* models);
 

@@ -3,6 +3,8 @@
 
 #include <canon/core/finite.hpp>
 
+#include "playground/run_path.hpp"
+
 namespace canon::detail::playground {
 namespace {
 
@@ -30,6 +32,19 @@ void add_seeds(Row& row, const Setting& setting, const std::vector<double>& scor
   for (std::size_t seed = 0; seed < scores.size(); ++seed)
     row.push_back(setting.runs[seed].status == History::Status::Diverged ? "diverged"
                                                                          : format_score(scores[seed], unit));
+}
+
+/// How many seeds solved the task, and the step at which each did.
+void add_solved(Row& row, const Setting& setting) {
+  std::string steps;
+  for (const std::optional<Index>& step : setting.solved_at)
+    steps += join(steps.empty() ? "" : ", ", step ? join(*step) : "-");
+  row.insert(row.end(), {join(setting.solved(), " of ", setting.runs.size()), setting.solved() > 0 ? steps : "-"});
+}
+
+/// Whether one run solved the task, and at which step. Both are empty if no score counts as solving it.
+void add_solved_cells(Row& row, const Summary& summary, const std::optional<Index>& step) {
+  row.insert(row.end(), {step ? "1" : summary.solving_score ? "0" : "", step ? join(*step) : ""});
 }
 
 std::string csv_text(const std::string& text) {
@@ -89,16 +104,24 @@ std::vector<std::string> introduction(const Summary& summary) {
   const Unit unit = summary.metric.unit;
   const std::vector<tasks::Score> measures = summary.measures();
   const double chance = std::ranges::find(measures, summary.metric, &tasks::Score::measure)->chance;
-  return {join("Task ", experiment.task_name, ": ", training.steps, " steps of ", training.batch * training.accumulate,
-               " windows of ", training.context, " tokens, with the same data for every variant."),
-          join("Test ", experiment.metric, unit == Unit::Nats ? " (less is better)" : "",
-               ", at the rate that did best on validation data. Chance is ", format_score(chance, unit), ".")};
+  std::vector lines{
+      join("Task ", experiment.task_name, ": ", training.steps, " steps of ", training.batch * training.accumulate,
+           " windows of ", training.context, " tokens, with the same data for every variant."),
+      join("Test ", experiment.metric, unit == Unit::Nats ? " (less is better)" : "",
+           ", at the rate that did best on validation data. Chance is ", format_score(chance, unit), ".",
+           summary.solving_score ? join(" Solved means ", format_score(*summary.solving_score, unit), " or better.")
+                                 : "")};
+  for (const Variant& variant : experiment.variants) {
+    if (variant.training) lines.push_back(join(variant.name, " changes the training: ", variant.training->changes));
+  }
+  return lines;
 }
 
 Table variant_table(const Summary& summary) {
   Table table{{"variant", "parameters", "rate"}};
   add_seed_headings(table[0], summary);
   table[0].emplace_back("mean");
+  if (summary.solving_score) table[0].insert(table[0].end(), {"solved", "at steps"});
   for (std::size_t v = 0; v < summary.variants.size(); ++v) {
     const Variant& variant = summary.experiment->variants[v];
     const Setting& chosen = summary.variants[v].chosen();
@@ -106,6 +129,7 @@ Table variant_table(const Summary& summary) {
                                       format_rate(chosen.rate) + (summary.edge(v).empty() ? "" : " (edge)")});
     add_seeds(row, chosen, chosen.test, summary.metric.unit);
     row.push_back(format_score(mean(chosen.test), summary.metric.unit));
+    if (summary.solving_score) add_solved(row, chosen);
   }
   return table;
 }
@@ -115,7 +139,7 @@ Table verdict_table(const Summary& summary) {
   Table table{{"variant", "against"}};
   add_seed_headings(table[0], summary);
   table[0].insert(table[0].end(), {"difference", "95% interval", "verdict"});
-  for (const auto& [pair, by_seed, interval, verdict] : summary.differences) {
+  for (const auto& [pair, by_seed, interval, verdict, could_be_luck] : summary.differences) {
     Row& row = table.emplace_back(
         Row{summary.experiment->variants[pair.variant].name, summary.experiment->variants[pair.baseline].name});
     for (const double difference : by_seed) row.push_back(format_difference(difference, unit));
@@ -144,6 +168,10 @@ Table match_table(const Experiment& experiment) {
                      join(control.size.layers, " to ", target.layers)});
   }
   return table;
+}
+
+std::string pairs_line(const Summary& summary) {
+  return join("The intervals are widened to hold for all ", summary.distinct_pairs, " pairs together.");
 }
 
 std::string noise_line(const Summary& summary) {
@@ -190,6 +218,7 @@ std::string text_report(const Summary& summary) {
   text += '\n' + aligned(variant_table(summary));
   for (const Table& table : {match_table(*summary.experiment), verdict_table(summary)})
     text += table.size() > 1 ? '\n' + aligned(table) : "";
+  if (summary.distinct_pairs > 1) text += pairs_line(summary) + '\n';
   if (!summary.noise.empty()) text += '\n' + noise_line(summary) + '\n';
   if (!summary.warnings.empty()) text += '\n';
   for (const std::string& warning : summary.warnings) text += warning + '\n';
@@ -202,6 +231,7 @@ std::string runs_csv(const Summary& summary) {
   Table table{
       {"variant", "parameters", "rate", "seed", "status", "chosen", "edge", "metric", "validation", "test", "chance"}};
   for (const tasks::Score& score : measures) table[0].push_back(score.measure.name());
+  table[0].insert(table[0].end(), {"solved", "solved_at", "path"});
   for (std::size_t v = 0; v < summary.variants.size(); ++v) {
     for (const Setting& setting : summary.variants[v].settings) {
       const bool chosen = &setting == &summary.variants[v].chosen();
@@ -217,10 +247,39 @@ std::string runs_csv(const Summary& summary) {
           const auto found = run.test.find(score.measure.name());
           row.push_back(found != run.test.end() ? csv_number(found->second) : "");
         }
+        add_solved_cells(row, summary, setting.solved_at[seed]);
+        row.push_back(run_path(experiment.variants[v], setting.rate, experiment.seeds[seed]));
       }
     }
   }
   return csv(table);
+}
+
+std::string curves_csv(const Summary& summary) {
+  std::string text = "variant,rate,seed,chosen,step,tokens,flops,split,measure,value\n";
+  const auto add_run = [&](const std::string& start, const History& run, double flops_per_token) {
+    const auto add = [&](Index step, const char* split, const std::string& measure, double value) {
+      const double tokens = run.tokens_at(step);
+      text += join(start, step, ",", fixed(tokens, 0), ",", csv_number(tokens * flops_per_token), ",", split, ",",
+                   csv_text(measure), ",", csv_number(value), "\n");
+    };
+    for (const auto& [step, loss] : run.loss) add(step, "train", "loss", loss);
+    for (const auto& [step, values] : run.validation) {
+      for (const auto& [measure, value] : values) add(step, "validation", measure, value);
+    }
+  };
+  for (std::size_t v = 0; v < summary.variants.size(); ++v) {
+    const Variant& variant = summary.experiment->variants[v];
+    for (const Setting& setting : summary.variants[v].settings) {
+      const char* chosen = &setting == &summary.variants[v].chosen() ? "1" : "0";
+      for (std::size_t seed = 0; seed < setting.runs.size(); ++seed) {
+        add_run(join(csv_text(variant.name), ",", format_rate(setting.rate), ",", summary.experiment->seeds[seed], ",",
+                     chosen, ","),
+                setting.runs[seed], variant.size.flops);
+      }
+    }
+  }
+  return text;
 }
 
 std::string inspections_csv(const Summary& summary) {
@@ -244,12 +303,17 @@ std::string inspections_csv(const Summary& summary) {
 
 std::string verdicts_csv(const Summary& summary) {
   const Experiment& experiment = *summary.experiment;
-  Table table{{"variant", "baseline", "metric", "seeds", "difference", "low", "high", "verdict", "noise_floor"}};
-  for (const auto& [pair, by_seed, interval, verdict] : summary.differences) {
+  Table table{{"variant", "baseline", "metric", "seeds", "difference", "low", "high", "verdict", "noise_floor", "pairs",
+               "variant_solved", "baseline_solved"}};
+  const auto solved = [&](std::size_t variant) {
+    return summary.solving_score ? join(summary.variants[variant].chosen().solved()) : "";
+  };
+  for (const auto& [pair, by_seed, interval, verdict, could_be_luck] : summary.differences) {
     table.push_back({csv_text(experiment.variants[pair.variant].name),
                      csv_text(experiment.variants[pair.baseline].name), experiment.metric, join(by_seed.size()),
                      csv_number(interval.mean), csv_number(interval.low), csv_number(interval.high), to_string(verdict),
-                     summary.noise.empty() ? "" : csv_number(summary.noise_floor())});
+                     summary.noise.empty() ? "" : csv_number(summary.noise_floor()), join(summary.distinct_pairs),
+                     solved(pair.variant), solved(pair.baseline)});
   }
   return csv(table);
 }

@@ -17,12 +17,14 @@ std::string format_rate(double rate);
 using Table = std::vector<std::vector<std::string>>;
 
 std::string aligned(const Table& table);
-/// One line on what was run, and one on what was measured.
+/// One line on what was run, one on what was measured, and one for each variant with a training of its own.
 std::vector<std::string> introduction(const Summary& summary);
 Table variant_table(const Summary& summary);
 Table verdict_table(const Summary& summary);
 /// A row for each control that was sized to match a variant, with the mismatch that remains.
 Table match_table(const Experiment& experiment);
+/// For an experiment with several pairs.
+std::string pairs_line(const Summary& summary);
 /// Empty if the experiment has no noise floor.
 std::string noise_line(const Summary& summary);
 /// Every measure of every variant.
@@ -35,6 +37,8 @@ std::string text_report(const Summary& summary);
 std::string runs_csv(const Summary& summary);
 /// A row for each pair.
 std::string verdicts_csv(const Summary& summary);
+/// A row for each training loss and each validation score of each run.
+std::string curves_csv(const Summary& summary);
 /// A row for each value that was measured inside a model.
 std::string inspections_csv(const Summary& summary);
 /// One page, with no scripts and no links.

@@ -93,6 +93,16 @@ void ResumeFile::restore(const playground::StateTensor& tensor, std::string_view
 
 namespace canon::detail::playground {
 
+double History::tokens_at(Index step) const {
+  const auto after = tokens.upper_bound(step);
+  Index last_step = 0;
+  Index last_tokens = 0;
+  if (after != tokens.begin()) std::tie(last_step, last_tokens) = *std::prev(after);
+  if (after == tokens.end()) return static_cast<double>(last_tokens);
+  const double share = static_cast<double>(step - last_step) / static_cast<double>(after->first - last_step);
+  return static_cast<double>(last_tokens) + std::round(share * static_cast<double>(after->second - last_tokens));
+}
+
 History History::parse(std::string_view metrics, const std::string& source) {
   History history;
   while (!metrics.empty()) {
@@ -102,6 +112,7 @@ History History::parse(std::string_view metrics, const std::string& source) {
     const detail::Fields line(json, source + ": ");
     history.steps = line.integer("step", -1, 0, detail::largest_count);
     if (line.has("loss")) history.loss[history.steps] = line.real("loss", 0);
+    if (line.has("tokens")) history.tokens[history.steps] = line.integer("tokens", 0, 0, detail::largest_count);
     if (line.has("validation")) history.validation[history.steps] = detail::read_values(line.object("validation"));
     if (line.has("test")) history.test = detail::read_values(line.object("test"));
     constexpr std::array statuses{"unfinished", "finished", "diverged"};

@@ -8,7 +8,9 @@
 #include "playground/directory_lock.hpp"
 #include "playground/history.hpp"
 #include "playground/inspection.hpp"
+#include "playground/readers.hpp"
 #include "playground/resume_file.hpp"
+#include "playground/starting_weights.hpp"
 #include "playground/stored_settings.hpp"
 
 namespace canon::detail::playground {
@@ -24,27 +26,45 @@ using tasks::Split;
 std::string settings_of(const Run& run, const Machine& machine) {
   Json settings{{"task", Json::parse(run.experiment->task_description)},
                 {"model", Json::parse(run.variant->description)},
-                {"training", Json::parse(run.experiment->training_description)},
+                {"training", Json::parse(run.experiment->training_description_of(*run.variant))},
                 {"rate", run.rate},
                 {"seed", run.seed},
                 {"dtype", detail::format_of(machine.type).file_name}};
+  if (const StartingWeights* start = run.starting_weights())
+    settings["from"] = "weights with checksum " + start->checksum();
   if (run.nudged) settings["nudged"] = true;
   return settings.dump();
 }
 
 /// Nothing if the run has not begun.
-std::optional<ResumeFile> open_run(const fs::path& directory, const std::string& settings) {
+std::optional<ResumeFile> open_run(const Run& run, const fs::path& directory, const Machine& machine) {
   std::error_code ignored;
   if (fs::exists(directory / detail::resume_file_name, ignored)) {
     ResumeFile file(directory / detail::resume_file_name);
-    check_same_settings(Json::parse(file.state().settings), Json::parse(settings), directory);
+    const std::string stored = with_sampled_checksums(file.state().settings, run.experiment->sampled_files);
+    check_same_settings(Json::parse(stored), Json::parse(settings_of(run, machine)), directory);
     return file;
   }
-  for (const char* name : {metrics_file_name, model_folder_name}) {
+  for (const char* name : {metrics_file_name, model_folder_name, stable_file_name}) {
     require(!fs::exists(directory / name, ignored), (directory / name).string(),
             ": a new run would replace this, and there is no ", detail::resume_file_name, " to resume from");
   }
   return {};
+}
+
+/// The steps that a new run takes over from the one that it extends. Nothing if it extends none.
+std::optional<ResumeFile> open_extended(const Run& run, const Machine& machine) {
+  if (run.extended.empty()) return {};
+  require(can_be_extended(run.extended), run.extended.string(), " cannot be extended: ", extending_needs);
+  ResumeFile file(run.extended / stable_file_name);
+  const std::string stored = with_sampled_checksums(file.state().settings, run.experiment->sampled_files);
+  check_extending_settings(Json::parse(stored), Json::parse(settings_of(run, machine)), run.extended);
+  const Index taken = file.state().step;
+  require(!file.state().over && taken <= run.training().stable_steps() && taken < run.training().steps,
+          run.extended.string(), " took ", taken,
+          " steps before its rate fell, so a run that extends it needs more steps, ",
+          "with --decay wsd or a floor of 1, and a rate that falls no sooner");
+  return file;
 }
 
 void restore_weights(Learner& learner, const ResumeFile& file) {
@@ -54,8 +74,8 @@ void restore_weights(Learner& learner, const ResumeFile& file) {
 class Runner {
  public:
   Runner(const Run& run, fs::path directory, const RunOptions& options)
-      : run_(run), training_(run.experiment->training), task_(run.experiment->task.get()),
-        directory_(std::move(directory)), options_(options), state_{settings_of(run, options.machine)} {}
+      : run_(run), training_(run.training()), task_(run.experiment->task.get()), directory_(std::move(directory)),
+        options_(options), state_{settings_of(run, options.machine)} {}
 
   std::string train() {
     start();
@@ -87,9 +107,12 @@ class Runner {
   void start() {
     std::optional<ResumeFile> file;
     std::string stored;
+    bool extends = false;
     if (ranks().leads()) {
       lock_.emplace(directory_);
-      file = open_run(directory_, state_.settings);
+      file = open_run(run_, directory_, options_.machine);
+      extends = !file && !run_.extended.empty();
+      if (extends) file = open_extended(run_, options_.machine);
       if (file) stored = file->state().to_text();
     }
     ranks().broadcast(stored);
@@ -97,6 +120,7 @@ class Runner {
     require(state_.over || state_.step < training_.steps, directory_.string(), ": the run is past its last step");
     if (!state_.over) make_learner(stored.empty());
     if (stored.empty()) {
+      if (const StartingWeights* weights = run_.starting_weights()) weights->copy_to(*learner_);
       if (run_.nudged) nudge();
       evaluate(Split::Validation, {});
       if (training_.inspections > 0 && ranks().leads()) log_inspection(nullptr);
@@ -108,7 +132,14 @@ class Runner {
         ResumeFile::restore(tensor, bytes);
       }
       learner_->set_steps(state_.step);
+      const History history = History::parse(state_.metrics, directory_.string());
+      logged_at_ = history.loss.empty() ? 0 : history.loss.rbegin()->first;
     }
+    if (extends) {
+      state_.settings = settings_of(run_, options_.machine);
+      save();
+    }
+    if (!stored.empty()) keep_if_last_stable();
     if (ranks().leads()) open_metrics();
     if (file && state_.over) replace_missing_model(*file);
   }
@@ -137,7 +168,7 @@ class Runner {
   /// Lines from after the checkpoint are dropped, since their steps will be taken again.
   void open_metrics() {
     for (const fs::path& file :
-         {directory_ / detail::resume_file_name, directory_ / metrics_file_name,
+         {directory_ / detail::resume_file_name, directory_ / stable_file_name, directory_ / metrics_file_name,
           directory_ / model_folder_name / "model", directory_ / model_folder_name / "config.json"})
       detail::remove_staged(file);
     detail::replace_file(directory_ / metrics_file_name, state_.metrics);
@@ -164,7 +195,7 @@ class Runner {
     if (ranks().leads() && is_due(state_.step + 1, training_.inspections)) meter.emplace(*learner_);
     const StepReport report = learner_->step(batches);
     ranks().sum(std::span(&tokens, 1));
-    const Index before = state_.step++;
+    ++state_.step;
     state_.tokens += static_cast<Index>(tokens);
     last_loss_ = report.loss.cross_entropy;
     if (!is_finite(report.loss.total()) || !is_finite(report.gradient_norm))
@@ -173,14 +204,21 @@ class Runner {
     state_.loss_sum += last_loss_;
     const bool is_last = state_.step == training_.steps;
     if (state_.step % training_.log_every == 0 || is_last) {
-      log({{"loss", std::exchange(state_.loss_sum, 0) / static_cast<double>(before % training_.log_every + 1)},
+      const Index summed = state_.step - std::exchange(logged_at_, state_.step);
+      log({{"loss", std::exchange(state_.loss_sum, 0) / static_cast<double>(summed)},
            {"gradient_norm", report.gradient_norm},
            {"rate", training_.muon ? report.rate / training_.adamw_rate * run_.rate : report.rate},
            {"tokens", state_.tokens}});
     }
     if (is_due(state_.step, training_.evaluations)) evaluate(Split::Validation, {});
     if (meter) log_inspection(&*meter);
+    keep_if_last_stable();
     if (is_last) finish();
+  }
+
+  void keep_if_last_stable() {
+    if (ranks().leads() && !state_.over && state_.step > 0 && state_.step == training_.stable_steps())
+      ResumeFile::write(directory_ / stable_file_name, state_, learner_->state(true));
   }
 
   /// Whether a step is one of `times` that are spread evenly over the run, up to its last.
@@ -200,8 +238,10 @@ class Runner {
     if (!ranks().leads()) return;
     History history = History::parse(state_.metrics, directory_.string());
     const double last = history.validation[state_.step]["loss"];
-    if (!(last <= 2 * history.validation[0]["loss"]))
-      return diverge("the validation loss is more than twice that of the untrained model");
+    double untrained = history.validation[0]["loss"];
+    if (run_.starting_weights() != nullptr)
+      untrained = std::max(untrained, std::log(static_cast<double>(task_->vocab())));
+    if (!(last <= 2 * untrained)) return diverge("the validation loss is more than twice that of the untrained model");
     learner_->save(directory_ / model_folder_name);
     evaluate(Split::Test, {{"status", "finished"}});
   }
@@ -244,12 +284,13 @@ class Runner {
   std::optional<detail::Descriptor> metrics_;
   std::unique_ptr<Learner> learner_;
   double last_loss_ = hidden_nan();
+  Index logged_at_ = 0;  ///< The step of the last line with a loss.
 };
 
 }  // namespace
 
 LearnerOptions Run::learner_options() const {
-  const Training& training = experiment->training;
+  const Training& training = this->training();
   TrainerOptions trainer{.rate = {training.muon ? training.adamw_rate : rate, training.warmup, training.steps,
                                   training.floor, training.decay, training.decay_steps},
                          .adamw = {training.beta1, training.beta2, training.eps, training.weight_decay, training.clip},
@@ -269,10 +310,13 @@ std::string train(const Run& run, const fs::path& directory, const RunOptions& o
 }
 
 Index steps_left(const Run& run, const fs::path& directory, const Machine& machine) {
-  const std::optional<ResumeFile> file = open_run(directory, settings_of(run, machine));
-  if (!file) return run.experiment->training.steps;
-  return file->state().over ? 0 : run.experiment->training.steps - file->state().step;
+  std::optional<ResumeFile> file = open_run(run, directory, machine);
+  if (!file) file = open_extended(run, machine);
+  if (!file) return run.training().steps;
+  return file->state().over ? 0 : run.training().steps - file->state().step;
 }
+
+bool can_be_extended(const fs::path& directory) { return is_file(directory / stable_file_name); }
 
 std::unique_ptr<Learner> open_learner(const fs::path& directory, const Machine& machine, Index capacity) {
   const fs::path path = directory / detail::resume_file_name;

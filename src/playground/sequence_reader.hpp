@@ -121,7 +121,7 @@ class SequenceReader {
 
   /// Reads the sequences end to end, and calls take(part, its logits) for what each call holds of each, in order.
   void read_in_parts(std::span<const std::span<const Token>> sequences, const auto& take) {
-    // The session would cut a longer call, and a sequence with no slot would then lose its state.
+    // A sequence with no slot must fit the session's workspace.
     const Index most_rows = std::min({limits_.tokens, head_block_rows<Device>(vocab()), session().batch() * capacity_});
     for (Part next; next.index < std::ssize(sequences);) {
       Call call;

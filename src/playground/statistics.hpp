@@ -1,4 +1,4 @@
-// Intervals and verdicts from a few paired seeds.
+// Means, Student's intervals, and the verdict that an interval gives.
 #pragma once
 
 #include <algorithm>
@@ -43,17 +43,17 @@ struct Interval {
   double mean = 0, low = 0, high = 0;
 };
 
-/// The 95% t interval of a mean. One value gives no bounds. The deviation is taken to be at least `resolution`, since
-/// values that come in steps of that size can agree by luck.
-inline Interval interval_of(std::span<const double> values, double resolution = 0) {
+/// The t interval of a mean. One value gives no bounds. The deviation is taken to be at least `least_deviation`, since
+/// a few values can agree by luck.
+inline Interval interval_of(std::span<const double> values, double least_deviation = 0, double confidence = 0.95) {
   const double centre = mean(values);
   const auto count = static_cast<double>(values.size());
   double reach = hidden_infinity();
   if (values.size() > 1) {
     double squares = 0;
     for (const double value : values) squares += (value - centre) * (value - centre);
-    const double deviation = std::max(std::sqrt(squares / (count - 1)), resolution);
-    reach = student_t(0.95, std::ssize(values) - 1) * deviation / std::sqrt(count);
+    const double deviation = std::max(std::sqrt(squares / (count - 1)), least_deviation);
+    reach = student_t(confidence, std::ssize(values) - 1) * deviation / std::sqrt(count);
   }
   return {centre, centre - reach, centre + reach};
 }

@@ -9,12 +9,13 @@ namespace {
 constexpr std::array leading_keys{"task",  "training",  "name",  "type",   "format", "context", windows_per_step_key,
                                   "steps", "optimizer", "width", "layers", "heads"};
 
-void check_same(const Json& stored, const Json& wanted, const std::string& key, const fs::path& directory) {
+void check_same(const Json& stored, const Json& wanted, const std::string& key, const fs::path& directory,
+                const char* advice) {
   if (stored == wanted) return;
   if (stored.is_object() && wanted.is_object()) {
     const auto check = [&](const std::string& name) {
       check_same(stored.value(name, Json()), wanted.value(name, Json()), key.empty() ? name : join(key, ".", name),
-                 directory);
+                 directory, advice);
     };
     for (const char* name : leading_keys) check(name);
     for (const Json* side : {&wanted, &stored}) {
@@ -24,9 +25,9 @@ void check_same(const Json& stored, const Json& wanted, const std::string& key, 
   }
   const bool alike = stored.is_array() && wanted.is_array() && stored.size() == wanted.size();
   for (std::size_t i = 0; alike && i < stored.size() && stored[i].is_structured(); ++i)
-    check_same(stored[i], wanted[i], join(key, "[", i, "]"), directory);
+    check_same(stored[i], wanted[i], join(key, "[", i, "]"), directory, advice);
   fail(directory.string(), ": the run here has ", excerpt(key, 200), " = ", shown(stored), ", not ", shown(wanted),
-       "; use its settings to resume it, or another --output");
+       "; ", advice);
 }
 
 }  // namespace
@@ -39,7 +40,19 @@ Json completed_settings(const Json& stored, const fs::path& directory) {
 }
 
 void check_same_settings(const Json& stored, const Json& wanted, const fs::path& directory) {
-  if (stored != wanted) check_same(completed_settings(stored, directory), wanted, "", directory);
+  if (stored != wanted)
+    check_same(completed_settings(stored, directory), wanted, "", directory,
+               "use its settings to resume it, or another --output");
+}
+
+void check_extending_settings(const Json& stored, const Json& wanted, const fs::path& directory) {
+  const auto without_length = [](Json settings) {
+    for (const char* key : {"steps", "decay", "decay_steps", "floor", "log_every", "evaluations", "inspections"})
+      settings["training"].erase(key);
+    return settings;
+  };
+  check_same(without_length(completed_settings(stored, directory)), without_length(wanted), "", directory,
+             "use its settings to extend it");
 }
 
 }  // namespace canon::detail

@@ -12,4 +12,7 @@ Json completed_settings(const Json& stored, const fs::path& directory);
 /// Refuses, by the first key that differs, settings other than those that the run began with.
 void check_same_settings(const Json& stored, const Json& wanted, const fs::path& directory);
 
+/// The same for a run that extends the stored one, and so may differ in its length, its decay and how often it reports.
+void check_extending_settings(const Json& stored, const Json& wanted, const fs::path& directory);
+
 }  // namespace canon::detail

@@ -2,6 +2,7 @@
 
 #include <canon/core/finite.hpp>
 #include <canon/io/spelling.hpp>
+#include <set>
 
 #include "playground/report.hpp"
 
@@ -9,6 +10,8 @@ namespace canon::detail::playground {
 namespace {
 
 using detail::join;
+
+constexpr double usual_solving_share = 0.9;
 
 /// Knows nothing. A task's measures and chance levels do not depend on the model, so any will show them.
 class Blank : public tasks::Predictor {
@@ -52,6 +55,19 @@ double score_of(const History& run, bool on_test, const tasks::Score& chance) {
   return is_finite(found->second) ? found->second : chance.chance;
 }
 
+std::optional<Index> step_that_solved(const Summary& summary, const History& run, double test) {
+  if (!summary.solving_score || run.status != History::Status::Finished) return {};
+  const auto solves = [&, wanted = *summary.solving_score](double score) {
+    return is_finite(score) && (summary.metric.unit == tasks::Unit::Nats ? score <= wanted : score >= wanted);
+  };
+  if (!solves(test)) return {};
+  for (const auto& [step, values] : run.validation) {
+    const auto found = values.find(summary.experiment->metric);
+    if (found != values.end() && solves(found->second)) return step;
+  }
+  return run.steps;
+}
+
 Setting setting_of(const Summary& summary, double rate, std::span<const History> runs) {
   const std::string& metric = summary.experiment->metric;
   Setting setting{rate, {runs.begin(), runs.end()}};
@@ -60,6 +76,7 @@ Setting setting_of(const Summary& summary, double rate, std::span<const History>
     setting.validation.push_back(score_of(runs[seed], false, validation.at(metric)));
     setting.test.push_back(score_of(runs[seed], true, summary.chance.test[seed].at(metric)));
     setting.validation_loss += score_of(runs[seed], false, validation.at("loss")) / static_cast<double>(runs.size());
+    setting.solved_at.push_back(step_that_solved(summary, runs[seed], setting.test.back()));
     setting.diverged += runs[seed].status == History::Status::Diverged ? 1 : 0;
   }
   return setting;
@@ -90,18 +107,47 @@ Verdict verdict_on(const Setting& variant, const Setting& baseline, const Interv
   return variant.all_diverged() || baseline.all_diverged() || is_unearned ? Verdict::None : verdict;
 }
 
-Difference difference_of(const Summary& summary, Experiment::Pair pair) {
+/// As in ScorePair. A run keeps only the mean of a loss, so its error is told from the two samples that there are: the
+/// validation data and the test data.
+double sampling_error(const Summary& summary, const Setting& variant, const Setting& baseline) {
+  std::vector<double> variances;
+  for (std::size_t seed = 0; seed < variant.test.size(); ++seed) {
+    const Index tested = summary.chance.test[seed].at(summary.experiment->metric).count;
+    const Index validated = summary.chance.validation[seed].at(summary.experiment->metric).count;
+    const double gap =
+        (variant.test[seed] - baseline.test[seed]) - (variant.validation[seed] - baseline.validation[seed]);
+    variances.push_back(summary.metric.unit == tasks::Unit::Share
+                            ? share_variance(variant.test[seed], tested) + share_variance(baseline.test[seed], tested)
+                            : gap * gap * static_cast<double>(validated) / static_cast<double>(validated + tested));
+  }
+  return std::sqrt(mean(variances));
+}
+
+PairFamily family_of(const Summary& summary) {
+  PairFamily family;
+  std::set<std::pair<std::size_t, std::size_t>> distinct;
+  for (const auto [variant, baseline] : summary.experiment->pairs) {
+    distinct.emplace(std::min(variant, baseline), std::max(variant, baseline));
+    for (const std::size_t side : {variant, baseline})
+      family.widest_spread = std::max(family.widest_spread, spread_of(summary.variants[side].chosen().test));
+  }
+  family.pairs = std::ssize(distinct);
+  if (summary.metric.unit != tasks::Unit::Bits) family.lowest = 0;
+  if (summary.metric.unit == tasks::Unit::Share) family.highest = 1;
+  return family;
+}
+
+Difference difference_of(const Summary& summary, Experiment::Pair pair, const PairFamily& family) {
   const Setting& variant = summary.variants[pair.variant].chosen();
   const Setting& baseline = summary.variants[pair.baseline].chosen();
-  std::vector<double> by_seed = variant.test;
-  double resolution = 0;
-  for (std::size_t seed = 0; seed < by_seed.size(); ++seed) {
-    by_seed[seed] -= baseline.test[seed];
-    const Index cases = summary.chance.test[seed].at(summary.experiment->metric).count;
-    if (summary.metric.unit == tasks::Unit::Share) resolution = std::max(resolution, 1 / static_cast<double>(cases));
-  }
-  const Interval interval = interval_of(by_seed, resolution);
-  return {pair, by_seed, interval, verdict_on(variant, baseline, interval, summary.metric.unit != tasks::Unit::Nats)};
+  const ScorePair scores{
+      .variant = variant.test, .baseline = baseline.test, .sampling_error = sampling_error(summary, variant, baseline)};
+  const auto [interval, could_be_luck] = paired_interval(scores, family);
+  return {.pair = pair,
+          .by_seed = scores.differences(),
+          .interval = interval,
+          .verdict = verdict_on(variant, baseline, interval, summary.metric.unit != tasks::Unit::Nats),
+          .could_be_luck = could_be_luck};
 }
 
 /// Whether any variant has gone a tenth of the way from chance to a perfect score.
@@ -123,13 +169,18 @@ std::vector<std::string> warnings_of(const Summary& summary) {
   if (!anything_learned(summary))
     warnings.emplace_back("No variant is well above chance: shrink the task or train longer.");
   if (experiment.seeds.size() == 1) warnings.emplace_back("One seed gives no interval, so nothing can be decided.");
-  if (experiment.rates.size() == 1)
+  const auto has_one_rate = [&](const Variant& variant) { return experiment.rates_of(variant).size() == 1; };
+  if (std::ranges::any_of(experiment.variants, has_one_rate))
     warnings.emplace_back("There is one learning rate, which may suit some variants more.");
   for (const Difference& difference : summary.differences) {
     const std::string subject = join("The difference of ", experiment.variants[difference.pair.variant].name, " from ",
                                      experiment.variants[difference.pair.baseline].name);
     if (difference.verdict == Verdict::None) {
       warnings.push_back(subject + " rests on runs that diverged, so it gets no verdict.");
+    } else if (difference.could_be_luck) {
+      warnings.push_back(
+          join(subject, " could be luck in which seeds learn, so its interval is stretched to zero. Use ",
+               std::max(seeds_needed(summary.distinct_pairs), std::ssize(experiment.seeds) + 1), " seeds or more."));
     } else if (difference.verdict != Verdict::Undecided && !summary.noise.empty() &&
                std::abs(difference.interval.mean) <= summary.noise_floor()) {
       warnings.push_back(subject + " is within the noise floor.");
@@ -166,18 +217,24 @@ Chance Chance::of(const Experiment& experiment) {
         chance_on(experiment, seed, tasks::Split::Validation, experiment.training.validation_size));
     chance.test.push_back(chance_on(experiment, seed, tasks::Split::Test, experiment.training.test_size));
   }
+  if (experiment.solved && chance.test.at(0).at(experiment.metric).measure.unit == tasks::Unit::Share) {
+    require(*experiment.solved > 0 && *experiment.solved <= 1, "solved is ", *experiment.solved, ", but ",
+            experiment.metric, " is a share, so it must be above 0 and at most 1");
+  }
   return chance;
 }
 
 Summary::Summary(const Experiment& source, Chance levels, std::span<const History> runs)
     : experiment(&source), chance(std::move(levels)), metric(chance.test.at(0).at(source.metric).measure),
-      variants(source.variants.size()) {
+      solving_score(source.solved), variants(source.variants.size()) {
+  if (!solving_score && metric.unit == tasks::Unit::Share) solving_score = usual_solving_share;
   const std::size_t seeds = source.seeds.size();
-  require(runs.size() == (variants.size() + (source.repeated ? 1 : 0)) * source.rates.size() * seeds &&
+  const Index repeats = source.repeated ? std::ssize(source.rates_of(source.variants.at(*source.repeated))) : 0;
+  require(std::ssize(runs) == (source.settings_count() + repeats) * std::ssize(source.seeds) &&
               std::ranges::count(runs, History::Status::Unfinished, &History::status) == 0,
           "a summary needs every run of the experiment to be over");
-  for (VariantSummary& variant : variants) {
-    for (const double rate : source.rates) {
+  for (std::size_t v = 0; VariantSummary & variant : variants) {
+    for (const double rate : source.rates_of(source.variants[v++])) {
       variant.settings.push_back(setting_of(*this, rate, runs.first(seeds)));
       runs = runs.subspan(seeds);
     }
@@ -188,7 +245,9 @@ Summary::Summary(const Experiment& source, Chance levels, std::span<const Histor
     noise = setting_of(*this, original.chosen().rate, runs.subspan(original.best * seeds, seeds)).test;
     for (std::size_t seed = 0; seed < seeds; ++seed) noise[seed] -= original.chosen().test[seed];
   }
-  for (const Experiment::Pair pair : source.pairs) differences.push_back(difference_of(*this, pair));
+  const PairFamily family = family_of(*this);
+  distinct_pairs = family.pairs;
+  for (const Experiment::Pair pair : source.pairs) differences.push_back(difference_of(*this, pair, family));
   warnings = warnings_of(*this);
 }
 
@@ -215,7 +274,7 @@ double Summary::noise_floor() const {
 }
 
 std::string Summary::edge(std::size_t variant) const {
-  const std::size_t last = experiment->rates.size() - 1;
+  const std::size_t last = variants[variant].settings.size() - 1;
   const std::size_t best = variants[variant].best;
   return last == 0 ? "" : best == 0 ? "lowest" : best == last ? "highest" : "";
 }

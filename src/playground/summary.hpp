@@ -4,7 +4,7 @@
 #include "playground/experiment.hpp"
 #include "playground/history.hpp"
 #include "playground/inspection.hpp"
-#include "playground/statistics.hpp"
+#include "playground/paired_intervals.hpp"
 
 namespace canon::detail::playground {
 
@@ -24,7 +24,10 @@ struct Setting {
   std::vector<double> validation{}, test{};
   double validation_loss = 0;  ///< The mean, which breaks ties.
   Index diverged = 0;
+  /// By seed, for a run that solved the task: the first step at which it did so on validation data, or else its last.
+  std::vector<std::optional<Index>> solved_at{};
 
+  Index solved() const { return std::ssize(solved_at) - std::ranges::count(solved_at, std::optional<Index>{}); }
   bool all_diverged() const { return diverged == std::ssize(runs); }
 };
 
@@ -40,6 +43,7 @@ struct Difference {
   std::vector<double> by_seed;  ///< The variant's test score less the baseline's.
   Interval interval;
   Verdict verdict;
+  bool could_be_luck = false;  ///< As in PairedInterval.
 };
 
 /// The experiment must outlive it.
@@ -47,6 +51,8 @@ struct Summary {
   const Experiment* experiment;
   Chance chance;
   tasks::Measure metric{};
+  std::optional<double> solving_score{};  ///< The experiment's, or for a share the default.
+  Index distinct_pairs = 0;
   std::vector<VariantSummary> variants{};
   std::vector<Difference> differences{};
   std::vector<std::string> warnings{};

@@ -153,9 +153,10 @@ void add_small(Presets& presets) {
       R"({"N": 4, "K": 2, "len": [1, 2], "M": 2, "grammar": {"depth": 3}, "L": 1, "modulus": 5, "kl_sentences": 64,
           "compact": true})",
       small_model(32, 2), small_training(32, 1000));
-  add("text", "text", R"({"file": "", "held_out": 0.05})", small_model(64, 2), small_training(128, 2000));
-  add("tokens", "tokens", R"({"file": "", "held_out": 0.05, "format": "decimal", "vocab": null})", small_model(64, 2),
+  add("text", "text", R"({"file": "", "validation": null, "held_out": 0.05})", small_model(64, 2),
       small_training(128, 2000));
+  add("tokens", "tokens", R"({"file": "", "validation": null, "held_out": 0.05, "format": "decimal", "vocab": null})",
+      small_model(64, 2), small_training(128, 2000));
   add("mixture", "mixture", R"({"parts": null})", small_model(64, 2), small_training(128, 3000));
 }
 

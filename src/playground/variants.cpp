@@ -1,5 +1,6 @@
 // From a variant's keys to its description, and from that to a learner. Only this file knows the model types.
 #include <canon/cpu.hpp>
+#include <canon/io/spec_json.hpp>
 #include <canon/model/presets.hpp>
 #include <canon/model/san.hpp>
 #include <canon/model/type_name.hpp>
@@ -117,12 +118,6 @@ Config config_of(const Json& description) { return Config::parse({{"model_type",
 
 Cpu cpu_of(const playground::Machine& machine) {
   return Cpu({.threads = machine.threads, .bf16_products = machine.type == DType::BF16, .isa = machine.isa});
-}
-
-std::unique_ptr<playground::Learner> learner_for(const Config& config, const playground::Machine& machine,
-                                                 const playground::LearnerOptions& options) {
-  if (machine.cuda != nullptr) return machine.cuda(config, machine, options);
-  return playground::config_learner<float>(config, cpu_of(machine), options);
 }
 
 Variant build_variant(const Fields& given, Sizes sizes, Index context, const Models* models) {
@@ -257,11 +252,16 @@ Variant read_variant(const Fields& given, const Json& model, const playground::E
 
 namespace canon::detail::playground {
 
+std::unique_ptr<Learner> learner_for(const Config& config, const Machine& machine, const LearnerOptions& options) {
+  if (machine.cuda != nullptr) return machine.cuda(config, machine, options);
+  return config_learner<float>(config, detail::cpu_of(machine), options);
+}
+
 std::unique_ptr<Learner> make_learner(const std::string& description, const Machine& machine,
                                       const LearnerOptions& options) {
   const Json json = detail::parse_json(description, "model");
   const detail::Fields fields(json, "model.");
-  if (!fields.has("added_type")) return detail::learner_for(detail::config_of(json), machine, options);
+  if (!fields.has("added_type")) return learner_for(detail::config_of(json), machine, options);
   const std::string name = fields.text("added_type", "");
   const Models::Build* build = detail::find_added(machine.models, name);
   require(build != nullptr, "the block type ", name, " is not in this program; use the one that added it");
@@ -273,7 +273,7 @@ std::unique_ptr<Learner> make_learner(const std::string& description, const Mach
 std::unique_ptr<Learner> open_checkpoint(const std::filesystem::path& directory, const Machine& machine,
                                          Index capacity) {
   const Checkpoint checkpoint(directory);
-  return detail::learner_for(checkpoint.config(), machine, {.capacity = capacity, .checkpoint = &checkpoint});
+  return learner_for(checkpoint.config(), machine, {.capacity = capacity, .checkpoint = &checkpoint});
 }
 
 }  // namespace canon::detail::playground

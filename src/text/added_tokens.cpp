@@ -3,7 +3,7 @@
 namespace canon::detail::tokenizer {
 
 void TokenFinder::add(std::string_view spelling, Token id) {
-  first_bytes_.set(static_cast<unsigned char>(spelling.front()));
+  is_first_byte_[static_cast<unsigned char>(spelling.front())] = true;
   std::size_t node = 0;
   for (const char byte : spelling) {
     node = nodes_[node].children.try_emplace(byte, nodes_.size()).first->second;
@@ -12,9 +12,17 @@ void TokenFinder::add(std::string_view spelling, Token id) {
   nodes_[node].id = id;
 }
 
+std::size_t TokenFinder::next_start(std::string_view text, std::size_t from) const {
+  const std::map<char, std::size_t>& first_bytes = nodes_.front().children;
+  if (first_bytes.empty()) return text.npos;
+  if (first_bytes.size() == 1) return text.find(first_bytes.begin()->first, from);  // As a rule, all start with <.
+  for (; from < text.size(); ++from)
+    if (is_first_byte_[static_cast<unsigned char>(text[from])]) return from;
+  return text.npos;
+}
+
 std::optional<TokenFinder::Match> TokenFinder::find(std::string_view text, std::size_t from) const {
-  for (std::size_t start = from; start < text.size(); ++start) {
-    if (!first_bytes_[static_cast<unsigned char>(text[start])]) continue;
+  for (std::size_t start = next_start(text, from); start != text.npos; start = next_start(text, start + 1)) {
     std::optional<Match> longest;
     const Node* node = &nodes_.front();
     for (std::size_t at = start; at < text.size(); ++at) {

@@ -1,7 +1,7 @@
 // The added tokens, which are cut out of the text before anything else can divide them.
 #pragma once
 
-#include <bitset>
+#include <array>
 #include <map>
 #include <unordered_set>
 
@@ -29,8 +29,11 @@ class TokenFinder {
     std::optional<Token> id;
   };
 
+  /// The first place from `from` on with a byte that starts a spelling, or npos if there is none.
+  std::size_t next_start(std::string_view text, std::size_t from) const;
+
   std::vector<Node> nodes_{1};
-  std::bitset<256> first_bytes_;
+  std::array<bool, 256> is_first_byte_{};
 };
 
 struct AddedTokens {

@@ -2,17 +2,13 @@
 
 #include <queue>
 
-#include "byte_spelling.hpp"
+#include "short_word.hpp"
 
 namespace canon::detail::tokenizer {
 namespace {
 
 /// Two numbers as one, which sorts by the first and then by the second.
 std::uint64_t packed(std::uint32_t first, std::uint32_t second) { return std::uint64_t{first} << 32 | second; }
-
-std::uint64_t pair_key(Token left, Token right) {
-  return packed(static_cast<std::uint32_t>(left), static_cast<std::uint32_t>(right));
-}
 
 /// The two tokens of "a b" or of ["a", "b"]. Nothing for any other value.
 std::optional<std::array<std::string_view, 2>> merge_halves(const Json& entry) {
@@ -39,10 +35,12 @@ Bpe::Bpe(const Fields& model)
     unknown_ = vocabulary_.find(model.text("unk_token", "")).value_or(no_token);
     model.expect(unknown_ != no_token, "unk_token", "in vocab");
   }
-  byte_tokens_.fill(no_token);
-  if (!model.flag("byte_fallback", false)) return;
-  for (std::size_t byte = 0; byte < byte_tokens_.size(); ++byte)
-    byte_tokens_[byte] = vocabulary_.find(byte_token(static_cast<unsigned char>(byte))).value_or(no_token);
+  const bool falls_back = model.flag("byte_fallback", false);
+  for (std::size_t byte = 0; byte < byte_tokens_.size(); ++byte) {
+    const auto token_of = [&](const std::string& spelling) { return vocabulary_.find(spelling).value_or(no_token); };
+    letter_tokens_[byte] = token_of(alphabet_.spell(std::string(1, static_cast<char>(byte))));
+    byte_tokens_[byte] = falls_back ? token_of(byte_token(static_cast<unsigned char>(byte))) : no_token;
+  }
 }
 
 void Bpe::read_vocabulary(const Fields& model) {
@@ -56,6 +54,7 @@ void Bpe::read_vocabulary(const Fields& model) {
 
 void Bpe::read_merges(const Fields& model) {
   model.expect(model.has("merges") && model.json()["merges"].is_array(), "merges", "a list");
+  merges_ = MergeTable(model.json()["merges"].size());
   std::uint32_t rank = 0;
   for (const Json& entry : model.json()["merges"]) {
     const auto halves = merge_halves(entry);
@@ -67,18 +66,12 @@ void Bpe::read_merges(const Fields& model) {
     };
     const auto [left, right] = *halves;
     const std::array ids{id_of(left), id_of(right), id_of(join(left, right))};
-    merges_[pair_key(ids[0], ids[1])] = {.rank = rank++, .result = ids[2]};
+    merges_.add(ids[0], ids[1], ids[2]);
+    ++rank;
   }
 }
 
-const Bpe::Merge* Bpe::find_merge(Token left, Token right) const {
-  const auto found = merges_.find(pair_key(left, right));
-  return found != merges_.end() ? &found->second : nullptr;
-}
-
-std::vector<Token> Bpe::character_tokens(std::string_view word) const {
-  std::vector<Token> tokens;
-  tokens.reserve(word.size());
+void Bpe::append_characters(std::string_view word, std::vector<Token>& tokens) const {
   // As in Hugging Face's library, an unknown token waits for the next known character, and byte tokens overtake it.
   Token waiting = no_token;
   const auto release_waiting = [&] {
@@ -99,12 +92,24 @@ std::vector<Token> Bpe::character_tokens(std::string_view word) const {
     }
   }
   release_waiting();
-  return tokens;
+}
+
+void Bpe::set_first_tokens(Word& word, bool is_byte_level) const {
+  const auto spelling = [&] { return is_byte_level ? alphabet_.spell(word.text) : std::string(word.text); };
+  if (const std::optional<Token> id = prefers_whole_words_ ? vocabulary_.find(spelling()) : std::nullopt)
+    return word.tokens.assign(1, *id);
+  if (is_byte_level) {
+    word.tokens.resize(word.text.size());
+    std::ranges::transform(word.text, word.tokens.begin(), [&](unsigned char byte) { return letter_tokens_[byte]; });
+    if (std::ranges::count(word.tokens, no_token) == 0) return;
+  }
+  word.tokens.clear();
+  append_characters(spelling(), word.tokens);
 }
 
 // The tokens stay in their places, as a linked list. A merge puts its result in the left place and empties the right.
 // A heap has every pair that could merge, by rank and then place. One that a merge has changed is skipped in its turn.
-void Bpe::merge(std::vector<Token>& tokens) const {
+void Bpe::merge_long(std::vector<Token>& tokens) const {
   using Place = std::uint32_t;
   struct Neighbours {
     Place previous, next;  ///< Either is `end` if there is none.
@@ -114,12 +119,12 @@ void Bpe::merge(std::vector<Token>& tokens) const {
   std::vector<Neighbours> links(end);
   for (Place at = 0; at < end; ++at) links[at] = {.previous = at > 0 ? at - 1 : end, .next = at + 1};
 
-  const auto merge_at = [&](Place left) {
-    return left != end && links[left].next != end ? find_merge(tokens[left], tokens[links[left].next]) : nullptr;
+  const auto rank_at = [&](Place left) {
+    return left != end && links[left].next != end ? merges_.rank_of(tokens[left], tokens[links[left].next]) : no_rank;
   };
   std::priority_queue<std::uint64_t, std::vector<std::uint64_t>, std::greater<>> candidates;
   const auto offer = [&](Place left) {
-    if (const Merge* found = merge_at(left)) candidates.push(packed(found->rank, left));
+    if (const Rank rank = rank_at(left); rank != no_rank) candidates.push(packed(rank, left));
   };
   for (Place at = 0; at < end; ++at) offer(at);
 
@@ -127,10 +132,10 @@ void Bpe::merge(std::vector<Token>& tokens) const {
     const std::uint64_t candidate = candidates.top();
     candidates.pop();
     const auto left = static_cast<Place>(candidate);
-    const Merge* found = merge_at(left);
-    if (found == nullptr || packed(found->rank, left) != candidate) continue;
+    const Rank rank = rank_at(left);
+    if (packed(rank, left) != candidate) continue;
     const Place right = links[left].next;
-    tokens[left] = found->result;
+    tokens[left] = merges_.result_of(rank);
     tokens[right] = no_token;
     links[left].next = links[right].next;
     if (links[left].next != end) links[links[left].next].previous = left;
@@ -140,11 +145,24 @@ void Bpe::merge(std::vector<Token>& tokens) const {
   std::erase(tokens, no_token);
 }
 
-std::vector<Token> Bpe::encode(std::string_view word) const {
-  if (const std::optional<Token> id = prefers_whole_words_ ? vocabulary_.find(word) : std::nullopt) return {*id};
-  std::vector<Token> tokens = character_tokens(word);
-  merge(tokens);
-  return tokens;
+void Bpe::encode(std::span<Word* const> words, bool is_byte_level) const {
+  std::array<ShortWord, 12> turns;
+  std::uint32_t unfinished = 0;  // A bit for each of them.
+  const auto step_all = [&] {
+    for (std::uint32_t rest = unfinished; rest != 0; rest &= rest - 1)
+      if (const int at = std::countr_zero(rest); !turns[at].step(merges_)) unfinished &= ~(1U << at);
+  };
+  for (Word* word : words) {
+    set_first_tokens(*word, is_byte_level);
+    if (word->tokens.size() > ShortWord::most_tokens) {
+      merge_long(word->tokens);
+    } else if (word->tokens.size() > 1) {
+      while (std::countr_one(unfinished) == std::ssize(turns)) step_all();
+      const int at = std::countr_one(unfinished);
+      if (turns[at].start(word->tokens, merges_)) unfinished |= 1U << at;
+    }
+  }
+  while (unfinished != 0) step_all();
 }
 
 }  // namespace canon::detail::tokenizer

@@ -1,6 +1,9 @@
 // Byte-pair encoding, which turns one word into tokens.
 #pragma once
 
+#include "byte_spelling.hpp"
+#include "merge_table.hpp"
+#include "pieces.hpp"
 #include "vocabulary.hpp"
 
 namespace canon::detail::tokenizer {
@@ -14,26 +17,22 @@ class Bpe {
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
 
-  /// Takes a time of n log n in the word's length.
-  std::vector<Token> encode(std::string_view word) const;
+  /// Sets the tokens of each word, in a time of n log n in its length. `is_byte_level` says that the vocabulary spells
+  /// a word's bytes in the ByteAlphabet.
+  void encode(std::span<Word* const> words, bool is_byte_level) const;
 
  private:
-  static constexpr Token no_token = -1;
-
-  struct Merge {
-    std::uint32_t rank;  ///< Its place in the file's list.
-    Token result;
-  };
-
   void read_vocabulary(const Fields& model);
   void read_merges(const Fields& model);
-  /// Null if the pair is not listed.
-  const Merge* find_merge(Token left, Token right) const;
-  std::vector<Token> character_tokens(std::string_view word) const;
-  void merge(std::vector<Token>& tokens) const;
+  void append_characters(std::string_view word, std::vector<Token>& tokens) const;
+  /// Sets the tokens that merging starts from.
+  void set_first_tokens(Word& word, bool is_byte_level) const;
+  void merge_long(std::vector<Token>& tokens) const;
 
   Vocabulary vocabulary_;
-  std::unordered_map<std::uint64_t, Merge> merges_;
+  MergeTable merges_;
+  ByteAlphabet alphabet_;
+  std::array<Token, 256> letter_tokens_{};  ///< For each byte, the token of its letter in the alphabet.
   // A character that has no token becomes its bytes' tokens, or else the unknown token, or else nothing.
   std::array<Token, 256> byte_tokens_{};
   Token unknown_ = no_token;

@@ -13,6 +13,8 @@ class Normalizer {
     for (const Fields& step : steps_of(file, "normalizer", "normalizers")) steps_.push_back(read_step(step));
   }
 
+  bool does_nothing() const { return steps_.empty(); }
+
   /// `text` is not empty.
   std::string operator()(std::string_view text) const {
     std::string result(text);

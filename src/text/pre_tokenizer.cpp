@@ -3,18 +3,22 @@
 namespace canon::detail::tokenizer {
 namespace {
 
-/// The pattern that is built into ByteLevel.
-constexpr const char* gpt2_pattern = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 /// Each step is a level of recursion.
 constexpr std::size_t most_steps = 64;
 
-Regex read_split(const Fields& step) {
+Splitter read_split(const Fields& step) {
   require_implemented(step.text("behavior", "") == "Isolated", step, "behavior", "Isolated");
   require_unset(step, "invert");
   const Fields pattern = step.object("pattern");
-  if (pattern.has("String")) return Regex(literal_pattern(nonempty_text(pattern, "String")));
+  if (pattern.has("String")) return splitter_for(literal_pattern(nonempty_text(pattern, "String")));
   const std::string expression = nonempty_text(pattern, "Regex");
-  return with_prefix(pattern.prefix() + "Regex: ", [&] { return Regex(expression); });
+  return with_prefix(pattern.prefix() + "Regex: ", [&] { return splitter_for(expression); });
+}
+
+bool is_digit_then_gpt2(const std::vector<Fields>& steps) {
+  return steps.size() == 2 && type_of(steps[0]) == "Digits" && steps[0].flag("individual_digits", false) &&
+         type_of(steps[1]) == "ByteLevel" && !steps[1].flag("add_prefix_space", true) &&
+         steps[1].flag("use_regex", true);
 }
 
 }  // namespace
@@ -24,33 +28,35 @@ PreTokenizer::PreTokenizer(const Fields& file) {
   require(steps.size() <= most_steps, file.prefix(), "pre_tokenizer has more than ", most_steps, " steps");
   for (const Fields& step : steps) {
     require_implemented(!is_byte_level_, step, "type", "before ByteLevel");
-    steps_.push_back(read_step(step));
+    if (Step read = read_step(step); !read.does_nothing()) steps_.push_back(std::move(read));
     is_byte_level_ = type_of(step) == "ByteLevel";
   }
+  if (is_digit_then_gpt2(steps)) steps_ = {Step{.split = digit_then_gpt2_splitter()}};
 }
 
 PreTokenizer::Step PreTokenizer::read_step(const Fields& step) {
   const std::string type = type_of(step);
-  if (type == "Split") return {.pattern = read_split(step)};
-  if (type == "Digits") return {.pattern = Regex(step.flag("individual_digits", false) ? R"(\p{N})" : R"(\p{N}+)")};
+  if (type == "Split") return {.split = read_split(step)};
+  if (type == "Digits")
+    return {.split = splitter_for(step.flag("individual_digits", false) ? patterns::digit : patterns::digits)};
   if (type == "ByteLevel") {
     return {.prepend = step.flag("add_prefix_space", true) ? Metaspace::Prepend::Always : Metaspace::Prepend::Never,
-            .pattern = step.flag("use_regex", true) ? std::optional(Regex(gpt2_pattern)) : std::nullopt};
+            .split = step.flag("use_regex", true) ? splitter_for(patterns::gpt2) : nullptr};
   }
   require_implemented(type == "Metaspace", step, "type", "ByteLevel, Digits, Metaspace, Split or Sequence");
   const Metaspace metaspace = Metaspace::read(step);
   const std::string mark = literal_pattern(metaspace.mark);
   return {.space = metaspace.mark,
           .prepend = metaspace.prepend,
-          .pattern = step.flag("split", true) ? std::optional(Regex(join(mark, "[^", mark, "]*"))) : std::nullopt};
+          .split = step.flag("split", true) ? splitter_for(join(mark, "[^", mark, "]*")) : nullptr};
 }
 
 void PreTokenizer::split_from(std::size_t step_index, std::string_view piece, bool starts_input,
-                              const PieceHandler& handle_word) const {
-  if (step_index == steps_.size()) return handle_word(piece);
+                              const PieceHandler& handle_words) const {
+  if (step_index == steps_.size()) return handle_words({&piece, 1});
   const Step& step = steps_[step_index];
   std::string rewritten;
-  if (step.space != " ") {
+  if (step.space != std::string_view(" ")) {
     rewritten = replaced(piece, " ", step.space);
     piece = rewritten;
   }
@@ -60,9 +66,11 @@ void PreTokenizer::split_from(std::size_t step_index, std::string_view piece, bo
     rewritten = join(step.space, piece);
     piece = rewritten;
   }
-  if (!step.pattern) return split_from(step_index + 1, piece, starts_input, handle_word);
-  step.pattern->split(piece, [&](std::string_view part) {
-    split_from(step_index + 1, part, starts_input && part.data() == piece.data(), handle_word);
+  if (!step.split) return split_from(step_index + 1, piece, starts_input, handle_words);
+  if (step_index + 1 == steps_.size()) return step.split(piece, handle_words);
+  step.split(piece, [&](Pieces parts) {
+    for (const std::string_view part : parts)
+      split_from(step_index + 1, part, starts_input && part.data() == piece.data(), handle_words);
   });
 }
 

@@ -1,9 +1,7 @@
 // The pre-tokenizer, which cuts text into words. No token reaches across two of them.
 #pragma once
 
-#include <optional>
-
-#include "regex.hpp"
+#include "splitter.hpp"
 #include "steps.hpp"
 
 namespace canon::detail::tokenizer {
@@ -15,9 +13,9 @@ class PreTokenizer {
   /// Whether the vocabulary spells the words in the ByteAlphabet.
   bool is_byte_level() const { return is_byte_level_; }
 
-  /// Hands over each word of `text`, which is not empty. `starts_input` is false after an added token.
-  void split(std::string_view text, bool starts_input, const PieceHandler& handle_word) const {
-    split_from(0, text, starts_input, handle_word);
+  /// Hands over the words of `text`, which is not empty. `starts_input` is false after an added token.
+  void split(std::string_view text, bool starts_input, const PieceHandler& handle_words) const {
+    split_from(0, text, starts_input, handle_words);
   }
 
  private:
@@ -25,12 +23,14 @@ class PreTokenizer {
   struct Step {
     std::string space = " ";                                 ///< Replaces each space.
     Metaspace::Prepend prepend = Metaspace::Prepend::Never;  ///< Which pieces must then start with `space`.
-    std::optional<Regex> pattern{};                          ///< Cuts before and after each match.
+    Splitter split{};                                        ///< Cuts before and after each match, if it is set.
+
+    bool does_nothing() const { return space == " " && prepend == Metaspace::Prepend::Never && !split; }
   };
 
   static Step read_step(const Fields& step);
   void split_from(std::size_t step_index, std::string_view piece, bool starts_input,
-                  const PieceHandler& handle_word) const;
+                  const PieceHandler& handle_words) const;
 
   std::vector<Step> steps_;
   bool is_byte_level_ = false;

@@ -109,16 +109,16 @@ void Regex::split(std::string_view text, const PieceHandler& handle) const {
   const auto limits = owned(pcre2_match_context_create(nullptr), pcre2_match_context_free);
   pcre2_set_match_limit(limits.get(), match_limit(text.size()));
   const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(match.get());
-  std::size_t done = 0;
-  while (done < text.size()) {
-    const int status = pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), done,
+  std::size_t match_end = 0;
+  cut_into_pieces(text, handle, [&](std::size_t at) -> std::size_t {
+    if (at < match_end) return match_end;  // The last piece was the stretch before this match.
+    const int status = pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), at,
                                    PCRE2_NO_UTF_CHECK, match.get(), limits.get());
-    if (status == PCRE2_ERROR_NOMATCH) return handle(text.substr(done));
+    if (status == PCRE2_ERROR_NOMATCH) return text.size();
     if (status < 0) fail("the pre-tokenizer's pattern failed on this text: ", pcre2_message(status));
-    if (bounds[0] > done) handle(text.substr(done, bounds[0] - done));
-    handle(text.substr(bounds[0], bounds[1] - bounds[0]));
-    done = bounds[1];
-  }
+    match_end = bounds[1];
+    return bounds[0] > at ? bounds[0] : match_end;
+  });
 }
 
 std::string literal_pattern(std::string_view text) {

@@ -1,16 +1,15 @@
 // The regular expressions of a tokenizer.json, on PCRE2.
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
 
+#include "pieces.hpp"
+
 struct pcre2_real_code_8;
 
 namespace canon::detail::tokenizer {
-
-using PieceHandler = std::function<void(std::string_view)>;
 
 class Regex {
  public:

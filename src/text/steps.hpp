@@ -8,8 +8,8 @@
 
 namespace canon::detail::tokenizer {
 
-/// No file can hold more tokens than this.
-inline constexpr Index id_limit = max_json_values;
+/// No file can hold this many tokens, or merges.
+inline constexpr Index id_limit = max_json_values - 1;
 
 /// Refuses the value of `key` unless it is implemented. `implemented` says which values are.
 inline void require_implemented(bool is_implemented, const Fields& fields, const char* key, const char* implemented) {

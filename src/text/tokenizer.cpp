@@ -6,6 +6,7 @@
 #include "decoder.hpp"
 #include "post_processor.hpp"
 #include "pre_tokenizer.hpp"
+#include "word_cache.hpp"
 
 namespace canon::detail::tokenizer {
 
@@ -31,33 +32,30 @@ struct Pipeline {
   PreTokenizer pre_tokenizer;
   PostProcessor post_processor;
   Decoder decoder;
-  ByteAlphabet alphabet;
+  mutable WordCachePool caches;
 };
 
 namespace {
 
-/// One call of Tokenizer::encode. It remembers the tokens of the words that it has met, since most words recur.
+/// One call of Tokenizer::encode.
 class Encoding {
  public:
-  Encoding(const Pipeline& pipeline, const EncodeOptions& options) : pipeline_(&pipeline), options_(options) {}
+  Encoding(const Pipeline& pipeline, const EncodeOptions& options)
+      : pipeline_(&pipeline), options_(options), cache_(pipeline.caches.take()) {}
 
   std::vector<Token> of(std::string_view text) && {
+    ids_.reserve(text.size() / 2);  // Enough for most texts.
     if (options_.post_process) append(pipeline_->post_processor.before);
     cut_out(pipeline_->added.in_raw_text, text, [&](std::string_view raw, bool starts_input) {
-      cut_out(pipeline_->added.in_normalized_text, pipeline_->normalize(raw),
-              [&](std::string_view part, bool starts_raw) {
-                pipeline_->pre_tokenizer.split(part, starts_input && starts_raw,
-                                               [&](std::string_view word) { append_word(word); });
-              });
+      if (pipeline_->normalize.does_nothing()) return append_normalized(raw, starts_input);
+      append_normalized(pipeline_->normalize(raw), starts_input);
     });
     if (options_.post_process) append(pipeline_->post_processor.after);
+    pipeline_->caches.give_back(std::move(cache_));
     return std::move(ids_);
   }
 
  private:
-  static constexpr std::size_t most_remembered_words = std::size_t{1} << 16;
-  static constexpr std::size_t longest_remembered_word = 256;
-
   void append(const std::vector<Token>& ids) { ids_.insert(ids_.end(), ids.begin(), ids.end()); }
 
   /// Appends the added tokens in `text`. Each stretch between them goes to `handle`, with whether it starts the text.
@@ -72,19 +70,20 @@ class Encoding {
     if (done < text.size()) handle(text.substr(done), done == 0);
   }
 
-  void append_word(std::string_view word) {
-    if (const auto known = remembered_.find(word); known != remembered_.end()) return append(known->second);
-    std::vector<Token> ids = pipeline_->pre_tokenizer.is_byte_level()
-                                 ? pipeline_->model.encode(pipeline_->alphabet.spell(word))
-                                 : pipeline_->model.encode(word);
-    append(ids);
-    if (remembered_.size() == most_remembered_words) remembered_.clear();
-    if (word.size() <= longest_remembered_word) remembered_.emplace(word, std::move(ids));
+  void append_normalized(std::string_view text, bool starts_input) {
+    const PieceHandler append_words = [this](Pieces words) {
+      cache_->append(words, ids_, [this](std::span<Word* const> new_words) {
+        pipeline_->model.encode(new_words, pipeline_->pre_tokenizer.is_byte_level());
+      });
+    };
+    cut_out(pipeline_->added.in_normalized_text, text, [&](std::string_view part, bool starts_text) {
+      pipeline_->pre_tokenizer.split(part, starts_input && starts_text, append_words);
+    });
   }
 
   const Pipeline* pipeline_;
   EncodeOptions options_;
-  TextMap<std::vector<Token>> remembered_;
+  std::unique_ptr<WordCache> cache_;
   std::vector<Token> ids_;
 };
 

@@ -4,9 +4,13 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cstring>
 #include <map>
 #include <span>
 #include <vector>
+
+#include "character_kinds.hpp"
 
 namespace canon::detail::tokenizer {
 namespace {
@@ -17,6 +21,17 @@ constexpr std::size_t longest_character = 4;
 constexpr auto nfc_options = static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE);
 
 bool is_ascii(char byte) { return static_cast<unsigned char>(byte) < 0x80; }
+
+/// The length of the longest start of `bytes` that is ASCII.
+std::size_t ascii_length(std::string_view bytes) {
+  std::size_t at = 0;
+  for (std::uint64_t eight = 0; at + sizeof(eight) <= bytes.size(); at += sizeof(eight)) {
+    std::memcpy(&eight, &bytes[at], sizeof(eight));
+    if (const std::uint64_t wide = eight & 0x8080808080808080U; wide != 0) return at + std::countr_zero(wide) / 8;
+  }
+  while (at < bytes.size() && is_ascii(bytes[at])) ++at;
+  return at;
+}
 
 /// Removes the first character from `bytes` and returns it. If there is no valid one, it returns -1 and removes
 /// nothing.
@@ -70,7 +85,7 @@ std::size_t valid_length(std::string_view bytes) {
   std::string_view rest = bytes;
   while (!rest.empty()) {
     if (is_ascii(rest.front())) {
-      rest.remove_prefix(1);
+      rest.remove_prefix(ascii_length(rest));
     } else if (pop_code_point(rest) < 0) {
       break;
     }
@@ -80,6 +95,18 @@ std::size_t valid_length(std::string_view bytes) {
 
 std::string_view first_character(std::string_view text) {
   return text.substr(0, static_cast<std::size_t>(utf8proc_utf8class[static_cast<unsigned char>(text.front())]));
+}
+
+Kinds kind_of_wide(char32_t code_point) {
+  const utf8proc_category_t category = utf8proc_category(static_cast<CodePoint>(code_point));
+  const auto is_among = [&](utf8proc_category_t first, utf8proc_category_t last) {
+    return category >= first && category <= last;
+  };
+  if (is_among(UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LO)) return kind::letter;
+  if (is_among(UTF8PROC_CATEGORY_MN, UTF8PROC_CATEGORY_ME)) return kind::mark;
+  if (is_among(UTF8PROC_CATEGORY_ND, UTF8PROC_CATEGORY_NO)) return kind::number;
+  constexpr char32_t next_line = 0x85;
+  return code_point == next_line || is_among(UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP) ? kind::blank : kind::other;
 }
 
 std::string to_utf8(char32_t code_point) {
@@ -106,7 +133,7 @@ std::string take_characters(std::string& bytes) {
 }
 
 std::string composed(std::string_view text) {
-  if (std::ranges::all_of(text, is_ascii)) return std::string(text);
+  if (ascii_length(text) == text.size()) return std::string(text);
   std::vector<CodePoint> points = decomposed(text);
   // utf8proc 2.8 loses this vowel after a Hangul syllable. It composes with nothing, so the text can be cut before it.
   constexpr CodePoint jungseong_o_yae = 0x11a7;

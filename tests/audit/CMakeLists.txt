@@ -10,8 +10,12 @@ set_source_files_properties(${counted} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "
 
 # Its own kernels in bf16 come before those of simt_kernels, which supplies the rest.
 file(GLOB workloads CONFIGURE_DEPENDS *.cpp)
-canon_program(gpu_audit ${workloads} ${PROJECT_SOURCE_DIR}/src/kernels/cuda_bf16.cu)
-set_source_files_properties(${workloads} PROPERTIES COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS CANON_COMPILED_CUDA_KERNELS)
+list(TRANSFORM workloads REPLACE .+ "#include \"\\0\"\n")
+string(JOIN "" workloads ${workloads})
+set(joined ${CMAKE_CURRENT_BINARY_DIR}/workloads.cpp)  # They share their headers, so they are compiled as one.
+file(CONFIGURE OUTPUT ${joined} CONTENT "${workloads}")
+canon_program(gpu_audit ${joined} ${PROJECT_SOURCE_DIR}/src/kernels/cuda_bf16.cu)
+set_source_files_properties(${joined} PROPERTIES COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS CANON_COMPILED_CUDA_KERNELS)
 target_link_libraries(gpu_audit PRIVATE simt_counting simt_kernels)
 
 # The build has every type for its own architecture. The limits are meant for an H100, so this adds bf16 for that.

@@ -68,6 +68,9 @@ TEST_CASE("a bad composition is one short compile error") {
   check_misuse(siteless + "}; using B = Block<M>;", "needs a constructor");
   check_misuse("using C = Canon<At::A, Taps<0>>;", "K at least 1");
   check_misuse("using C = Canon<At::A, SwiGlu>;", "Canon takes only");
+  check_misuse("using C = Canon<At::A, SharedByHead<2>, DynamicLowRank<2>>;", "takes one of SharedByHead");
+  check_misuse("using C = Canon<At::A, DynamicByHead<2>, WithSilu>;", "do not go with WithSilu");
+  check_misuse("using B = Block<Gla, Canon<At::KV>>;", "only Attention has a place");
   check_misuse("using A = Attention<Gla>;", "Attention takes a position");
   check_misuse("using M = LanguageModel<Gla>;", "made of blocks");
 }

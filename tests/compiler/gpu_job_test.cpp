@@ -44,7 +44,8 @@ TEST_CASE_METHOD(Card, "run gpu: every stage runs, and leaves few files") {
   CAPTURE(outcome.errors);
   CHECK(outcome.status == 0);
   check_passed({"configure", "peers", "build-tests", "tests", "build-timings", "time-canon", "time-kernels",
-                "time-block", "time-training", "full-grid", "peer-models", "memcheck", "racecheck"});
+                "time-block", "time-training", "full-grid", "peer-models", "memcheck", "racecheck", "build-torch",
+                "torch-tests", "time-torch"});
   check_holds(calls(), "-DCMAKE_CUDA_ARCHITECTURES=90-real\n");
   check_holds(calls(), "compute-sanitizer --tool memcheck --error-exitcode 1");
   check_holds(calls(), "--filenames-as-tags [#kernels_test],[#canon_test],");
@@ -57,11 +58,13 @@ TEST_CASE_METHOD(Card, "run gpu: it ends with a comparison of this run's figures
   CHECK(run_gpu().status == 0);
   const Outcome outcome = run_gpu("--limit time-canon=0 --limit time-kernels=0 --limit time-block=0");
   CHECK(outcome.output.ends_with("a table of\na figure of --benchmark_filter=^training_step\n"));
-  for (const std::string part : {"kernels", "models"}) check_holds(calls(), "gpu.py " + part + " --figures ");
+  for (const std::string part : {"kernels", "models", "operators"})
+    check_holds(calls(), "gpu.py " + part + " --figures ");
 
   fs::remove(directory / "bin/python3");
   CHECK(run_gpu().status == 0);
   CHECK(outcome_of("peer-models") == "left out: python3 has no PyTorch\n");
+  CHECK(outcome_of("torch-tests") == "left out: python3 has no PyTorch\n");
   check_holds(read_file(output / "comparison.txt"), "every peer is missing");
 }
 

@@ -12,19 +12,22 @@ target_compile_definitions(compiler_tests PRIVATE
   CANON_BINARY_DIR="${PROJECT_BINARY_DIR}"
   $<$<BOOL:${CANON_INSTALL}>:CANON_INSTALLS>)
 
+set(with_libraries)
 set(library_headers $<TARGET_PROPERTY:Eigen3::Eigen,INTERFACE_INCLUDE_DIRECTORIES>
                     $<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES>)
 if(TARGET benchmark::benchmark)
   list(APPEND library_headers $<TARGET_PROPERTY:benchmark::benchmark,INTERFACE_INCLUDE_DIRECTORIES>)
-  target_compile_definitions(compiler_tests PRIVATE CANON_HAS_BENCHMARK)
+  list(APPEND with_libraries CANON_HAS_BENCHMARK)
 endif()
 if(CANON_HAS_CUDA)
-  target_compile_definitions(compiler_tests PRIVATE CANON_HAS_CUDA)
+  list(APPEND with_libraries CANON_HAS_CUDA)
   list(APPEND library_headers ${CUDAToolkit_INCLUDE_DIRS})
 endif()
 # With -I, the compiler ignores a directory that is already one of the system's.
 list(JOIN library_headers "$<SEMICOLON>" library_headers)
-target_compile_definitions(compiler_tests PRIVATE CANON_LIBRARY_HEADERS="'-I$<JOIN:${library_headers},'\ '-I>'")
+list(APPEND with_libraries CANON_LIBRARY_HEADERS="'-I$<JOIN:${library_headers},'\ '-I>'")
+# Only this file needs them, so showing the toolkit to a build does not compile the others again.
+set_property(SOURCE compiler/macros_test.cpp APPEND PROPERTY COMPILE_DEFINITIONS ${with_libraries})
 
 get_target_property(sealed_tables canon_compiled CANON_SEALED_TABLES)
 if(sealed_tables)

@@ -78,7 +78,7 @@ TEST_CASE("fusions match their plain references") {
     const CanonCase canon{41, 74, taps, taps == 2, taps != 2, taps == 5, {0, 1, 1, 10, 18, 41}};
     check(NormCanonCase{{canon}});
     check(CanonGateCase{{canon}, taps == 2 ? Activation::Gelu : Activation::Silu});
-    check(CanonRotateCase{{canon}, {{2, 18, 18}, 2, 1}});
+    check(CanonRotateCase{{canon}, {{2, 18, 18, 100, RopePairs::Halves, RopeScaling::yarn(4, 64)}, 2, 1}});
     check(CanonRotateCase{{canon}, {{2, 16, 6, 100, RopePairs::Adjacent}, 2, 2}});
   }
 }

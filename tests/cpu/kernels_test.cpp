@@ -77,7 +77,8 @@ TEST_CASE("norms") {
 }
 
 TEST_CASE("activations") {
-  for (const Activation function : {Activation::Silu, Activation::Gelu, Activation::SquaredRelu, Activation::Sigmoid}) {
+  for (const Activation function :
+       {Activation::Silu, Activation::Gelu, Activation::SquaredRelu, Activation::Sigmoid, Activation::Identity}) {
     CAPTURE(static_cast<int>(function));
     check(ActivationCase{5, 37, function});
     check(ActivationCase{3, 19, function, false, 200});
@@ -125,6 +126,7 @@ TEST_CASE("memory gates") {
 TEST_CASE("rotations") {
   for (const RopePairs pairs : {RopePairs::Halves, RopePairs::Adjacent}) {
     check(RotateCase{9, 30, {3, 10, 6, 500, pairs}, {0, 1, 4, 9}});
+    check(RotateCase{9, 30, {3, 10, 6, 500, pairs, RopeScaling::yarn(4, 64)}, {0, 1, 4, 9}});
     check(RotateCase{600, 80, {1, 40, 40, 1e4, pairs, {8, 64, 1, 4}}, {0, 7, 600}});
   }
 }

@@ -135,7 +135,7 @@ void check_in_pieces(const std::vector<Index>& pieces, AttentionCase spec, Index
     sequence.check_all();
   };
   feed_all(FedSequence<Bf16>(spec, capacity), 0);
-  if (!repeats_cases) return;
+  if (!repeats_cases()) return;
   feed_all(FedSequence<F16>(spec, capacity), 1);
   feed_all(FedSequence<Bf16>(spec, capacity), 2);
 }

@@ -88,7 +88,7 @@ TEST_CASE("fast Canon and RoPE") {
   for (const op::Rotation& query :
        {op::Rotation{.heads = 1, .head_dim = 64, .channels = 64},
         op::Rotation{.heads = 1, .head_dim = 128, .channels = 128, .pairs = RopePairs::Adjacent},
-        op::Rotation{.heads = 1, .head_dim = 48, .channels = 16},
+        op::Rotation{.heads = 1, .head_dim = 48, .channels = 16, .scaling = RopeScaling::yarn(4, 64)},
         op::Rotation{.heads = 1, .head_dim = 16, .channels = 10, .pairs = RopePairs::Adjacent}}) {
     CAPTURE(query.head_dim);
     const op::QkRotation rotation{.query = query, .first_key_head = 2, .key_heads = 1};

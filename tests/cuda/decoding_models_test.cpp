@@ -17,7 +17,7 @@ const DynamicModel& decoding_model() {
        .width = 16,
        .layers = 6,
        .block = {{AttentionSpec{.heads = 2, .bias = true}, MlpSpec{.options = {.width = 8, .bias = true}}, abcd},
-                 {GatedDeltaNetOptions{.heads = 2}, mlp, abcd},
+                 {GatedDeltaNetOptions{.heads = 2, .expand_v = 1, .value_heads = 4}, mlp, abcd},
                  {GatedDeltaNetOptions{.conv = false, .gate_rank = 0}, none, abcd},
                  {GlaOptions{.heads = 2, .kv_heads = 1},
                   ExpertsSpec{.options = {.count = 2, .top_k = 2, .width = 8}},
@@ -121,7 +121,7 @@ TEST_CASE("models decode ragged batches as the CPU does, through the fused kerne
   CHECK(relative_difference(ragged_decoding<F16>(test_device()).view(), expected.view()) < 9 * 4 * 0x1p-11);
 }
 
-TEST_CASE("a replayed graph of the fused kernels decodes as the CPU does") {
+TEST_CASE("a replayed graph of the fused kernels decodes as the CPU does", "[models]") {
   if (no_card()) return;
   const Cuda& gpu = test_device();
   const std::vector<Token> tokens = random_tokens(5, 11);
@@ -143,13 +143,13 @@ TEST_CASE("a replayed graph of the fused kernels decodes as the CPU does") {
   }
 }
 
-TEST_CASE("policies that derive from the library's or wrap them are not fused away") {
+TEST_CASE("policies that derive from the library's or wrap them are not fused away", "[models]") {
   if (no_card()) return;
   check_decodes_as_cpu(LanguageModel<Block<DoubledAttention, CopiedMlp>>({.vocab = 11, .width = 16}));
   check_decodes_as_cpu(LanguageModel<Block<NoChannelMixer, DoubledResidual>>({.vocab = 11, .width = 16}));
 }
 
-TEST_CASE("a user's kernel for a part of a fusion gets the calls that it gets on the CPU") {
+TEST_CASE("a user's kernel for a part of a fusion gets the calls that it gets on the CPU", "[models]") {
   if (no_card()) return;
   const auto check_part = []<class Op>(std::type_identity<Op>) {
     const int on_cpu = offers_of<Op>(Cpu{});

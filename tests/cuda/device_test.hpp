@@ -1,5 +1,6 @@
 // The tests in this directory are linked twice: with the emulator, under the label simt, and with the kernels that
-// nvcc builds, under the label gpu.
+// nvcc builds, under the label gpu. Those tagged [models] run the same kernels again in whole models, and TSan leaves
+// them out.
 #pragma once
 
 #include <canon/cuda.cuh>
@@ -18,11 +19,7 @@ void set_thread_order(int order);
 bool is_emulated();
 
 /// Whether a case runs again in the other 16-bit type and the other orders. What a sanitizer finds depends on neither.
-#ifdef CANON_SANITIZED
-inline constexpr bool repeats_cases = false;
-#else
-inline constexpr bool repeats_cases = true;
-#endif
+bool repeats_cases();
 
 /// Runs `work`, and returns the name of each kernel that it launched. A real card gives none.
 std::vector<std::string> kernels_run_by(const std::function<void()>& work);
@@ -71,7 +68,7 @@ void check_fast_in(const Case& spec, const std::vector<std::string>& kernels, in
 template <class Case>
 void check_fast(const Case& spec, const std::vector<std::string>& kernels) {
   check_fast_in<canon::Bf16>(spec, kernels, 2);
-  if (!repeats_cases) return;
+  if (!repeats_cases()) return;
   check_fast_in<canon::Bf16>(spec, kernels, 0);
   check_fast_in<canon::F16>(spec, kernels, 1);
 }

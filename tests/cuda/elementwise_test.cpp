@@ -11,7 +11,7 @@ TEST_CASE("fast sums, gates and lookups") {
   if (no_card()) return;
   check_fast(AddCase{.rows = 33, .cols = 72}, {"add_tensors"});
   for (const Activation function : {Activation::Silu, Activation::Gelu, Activation::GeluTanh, Activation::Relu,
-                                    Activation::SquaredRelu, Activation::Sigmoid}) {
+                                    Activation::SquaredRelu, Activation::Sigmoid, Activation::Identity}) {
     check_fast(ActivationCase{.rows = 5, .cols = 40, .function = function},
                {"activation_forward", "activation_backward"});
     check_fast_in<float>(ActivationCase{.rows = 3, .cols = 20, .function = function, .gated = false, .reach = 100},

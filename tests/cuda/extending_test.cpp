@@ -1,5 +1,4 @@
 // Users' policies, kernels and playground models on the CUDA back end, against the CPU.
-#define CANON_PLAYGROUND_CUDA  // As canon_add_playground does.
 #include <canon/model/dynamic_model.hpp>
 #include <canon/playground/models.hpp>
 #include <canon/testing/model_checks.hpp>

@@ -27,7 +27,7 @@ struct FirstTokenDecay : ScanCase {
 
 }  // namespace
 
-TEST_CASE("an engine's slots follow their tokens") {
+TEST_CASE("an engine's slots follow their tokens", "[models]") {
   if (no_card()) return;
   set_thread_order(2);
   Engine engine(test_device(), every_mixer());
@@ -63,7 +63,7 @@ TEST_CASE("a refused call changes no byte of the state") {
   check_overlaps_are_refused(test_device());
 }
 
-TEST_CASE("NaN in padding or in an old state stays out") {
+TEST_CASE("NaN in padding or in an old state stays out", "[models]") {
   if (no_card()) return;
   check_nan_stays_out(test_device());
 }
@@ -73,14 +73,14 @@ TEST_CASE("unchecked tokens harm no other sequence") {
   check_unchecked_tokens(test_device());
 }
 
-TEST_CASE("every mixer is causal, and stays within exact, strided and shared buffers") {
+TEST_CASE("every mixer is causal, and stays within exact, strided and shared buffers", "[models]") {
   if (no_card()) return;
   set_thread_order(1);
   check_causality(test_device(), 19, 2);
   for (const Index rows : {63, 64, 65}) check_exact_buffers(test_device(), rows);
 }
 
-TEST_CASE("every mixer takes a strided gradient") {
+TEST_CASE("every mixer takes a strided gradient", "[models]") {
   if (no_card()) return;
   check_strided_gradients(test_device());
 }

@@ -1,5 +1,6 @@
 // Each CUDA kernel against the CPU's, on awkward shapes, in every type and in changing thread orders.
 #include <canon/testing/device_kernel.hpp>
+#include <canon/testing/form_cases.hpp>
 #include <canon/testing/fusion_cases.hpp>
 #include <canon/testing/internal_cases.hpp>
 
@@ -127,6 +128,25 @@ TEST_CASE("Canon") {
   check(CanonCase{.rows = 24, .cols = 16, .offsets = {0, 2, 5, 24}, .history = true, .slots = {2, no_slot, 0}});
 }
 
+TEST_CASE("Canon with channels first") {
+  if (no_card()) return;
+  check(ChannelsFirstCase{.sequences = 2, .channels = 3, .tokens = 70});
+  check(ChannelsFirstCase{.sequences = 3, .channels = 2, .tokens = 33, .taps = 7, .bias = true, .silu = true}, 3);
+  check(ChannelsFirstCase{.channels = 5, .tokens = 2, .taps = 3, .residual = false});
+}
+
+TEST_CASE("Canon with dynamic taps, and with shared ones") {
+  if (no_card()) return;
+  for (const Index rank : {0, 3}) {
+    CAPTURE(rank);
+    const DynamicTapsCase form{.rows = 70, .cols = 34, .head_size = 17, .rank = rank, .offsets = {0, 2, 2, 70}};
+    check(form);
+    check(DynamicTapsCase{.rows = 3, .cols = 4, .taps = 5, .head_size = 2, .rank = rank, .residual = false}, 3);
+    check(ContinuedDynamicTapsCase{.form = form, .slots = {2, no_slot, 0}});
+  }
+  check_in<float>(ShareTapsCase{.heads = 3, .head_size = 7}, 0, 2);
+}
+
 TEST_CASE("Canon on 65,536 channels or sequences") {
   if (no_card()) return;
   std::vector<Index> ragged = equal_offsets(65536, 1);
@@ -216,6 +236,7 @@ TEST_CASE("attention") {
   check(AttentionCase{{0, 70}, 2, 1, 18, {.window = 35, .alibi = true, .masked_heads = 1}});
   check(AttentionCase{{0, 3, 5}, 3, 1, 130, {.window = 2, .alibi = true}});
   check_in<float>(AttentionCase{{0, 19}, 1, 1, 200}, 0, 2);  // Too wide for full tiles on some cards.
+  check_in<Bf16>(AttentionCase{{0, 19}, 2, 1, 256}, 0, 2);   // As in Qwen3.5.
 }
 
 TEST_CASE("scans") {

@@ -7,6 +7,7 @@
 #include "device_test.hpp"
 #include "hybrid.hpp"
 #include "playground/device_learner.hpp"
+#include "support/canon_forms.hpp"
 
 using namespace canon;
 using namespace canon::testing;
@@ -70,14 +71,48 @@ std::vector<double> learner_results(const Device& device, const Peers* peers, bo
   return {norm, learner->step(batches).loss.total(), learner->prompt(batches[0].tokens)[1]};
 }
 
+void check_checkpoints(const std::vector<fs::path>& paths) {
+  for (int order = 0; const fs::path& path : paths) {
+    CAPTURE(path);
+    set_thread_order(order++);
+    const Checkpoint checkpoint(path);
+    const DynamicModel model(checkpoint.spec());
+    check_weights(model, checkpoint.load(test_device(), model), checkpoint.config().names,
+                  Safetensors(path / "expected.safetensors"));
+  }
+}
+
 }  // namespace
 
-TEST_CASE("slots and ragged batches work as on the CPU") {
+TEST_CASE("slots and ragged batches work as on the CPU", "[models]") {
   if (no_card()) return;
   set_thread_order(2);
   for (const DynamicModel* model : {&hybrid(), &rivals()})
     CHECK(difference(engine_logits(*model, test_device()).view(), engine_logits(*model, Cpu{}).view()) <
           Tolerance<float>::logits);
+}
+
+TEST_CASE("the forms of Canon give the CPU's logits and gradients", "[models]") {
+  if (no_card()) return;
+  set_thread_order(2);
+  const DynamicModel model(every_canon_form());
+  CHECK(difference(engine_logits(model, test_device()).view(), engine_logits(model, Cpu{}).view()) <
+        Tolerance<float>::logits);
+  Batch batch;
+  batch.add(random_tokens(6, 11));
+  const auto gradients_on = [&](const auto& device) {
+    const auto weights = lively_weights<float>(model.layout(), {}, device);
+    Gradients gradients(weights);
+    Backprop(model, weights).backward(batch, gradients);
+    std::vector<Matrix<float>> all;
+    all.reserve(model.layout().params().size());
+    for (Index i = 0; i < std::ssize(model.layout().params()); ++i)
+      all.push_back(downloaded(device, gradients[Param{i}]));
+    return all;
+  };
+  const std::vector<Matrix<float>> expected = gradients_on(Cpu{});
+  for (std::size_t i = 0; const Matrix<float>& actual : gradients_on(test_device()))
+    CHECK(relative_difference(actual.view(), expected[i++].view()) < 1e-3);
 }
 
 TEST_CASE("decoding reads many blocks of keys") {
@@ -90,7 +125,7 @@ TEST_CASE("decoding reads many blocks of keys") {
                  logits_of(model, lively_weights<float>(model.layout()), tokens).view()) < Tolerance<float>::logits);
 }
 
-TEST_CASE("training follows the CPU in every type, and repeats exactly") {
+TEST_CASE("training follows the CPU in every type, and repeats exactly", "[models]") {
   if (no_card()) return;
   for (const bool with_muon : {false, true}) {
     CAPTURE(with_muon);
@@ -107,7 +142,7 @@ TEST_CASE("training follows the CPU in every type, and repeats exactly") {
   }
 }
 
-TEST_CASE("a learner sums its gradients with its peers', and resumes exactly") {
+TEST_CASE("a learner sums its gradients with its peers', and resumes exactly", "[models]") {
   if (no_card()) return;
   set_thread_order(0);
   const Twin twin;
@@ -117,7 +152,7 @@ TEST_CASE("a learner sums its gradients with its peers', and resumes exactly") {
   CHECK(learner_results<Bf16>(test_device(), &twin, true) == learner_results<Bf16>(test_device(), &twin, false));
 }
 
-TEST_CASE("a model is inspected as on the CPU") {
+TEST_CASE("a model is inspected as on the CPU", "[models]") {
   if (no_card()) return;
   set_thread_order(0);
   Batch batch;
@@ -161,7 +196,7 @@ TEST_CASE("in bf16, sums and updates too small for the type still add up") {
   CHECK(downloaded(gpu, weight).view()(0, 0) == 320);
 }
 
-TEST_CASE("a decoding step is captured in a graph and replayed") {
+TEST_CASE("a decoding step is captured in a graph and replayed", "[models]") {
   if (no_card()) return;
   const Cuda& gpu = test_device();
   const auto weights = lively_weights<float>(hybrid().layout(), {}, gpu);
@@ -196,7 +231,7 @@ TEST_CASE("a decoding step is captured in a graph and replayed") {
   CHECK(cudaGraphDestroy(graph) == cudaSuccess);
 }
 
-TEST_CASE("with the CPU as the reference, every preset has its logits, loss and gradients") {
+TEST_CASE("with the CPU as the reference, every preset has its logits, loss and gradients", "[models]") {
   if (no_card()) return;
   const std::vector<Token> tokens = random_tokens(19, 11);
   Batch batch;
@@ -222,14 +257,12 @@ TEST_CASE("with the CPU as the reference, every preset has its logits, loss and 
   check_model("the hybrid, which has experts, ALiBi and Mamba-1", hybrid());
 }
 
-TEST_CASE("reference: every model") {
+TEST_CASE("the stock families give transformers' logits and gradients", "[models]") {
+  if (no_card()) return;
+  check_checkpoints(transformers_cases());
+}
+
+TEST_CASE("reference: every model", "[models]") {
   if (no_card() || skipped()) return;
-  for (int order = 0; const fs::path& path : cases()) {
-    CAPTURE(path);
-    set_thread_order(order++);
-    const Checkpoint checkpoint(path);
-    const DynamicModel model(checkpoint.spec());
-    check_weights(model, checkpoint.load(test_device(), model), checkpoint.config().names,
-                  Safetensors(path / "expected.safetensors"));
-  }
+  check_checkpoints(cases());
 }

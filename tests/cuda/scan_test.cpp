@@ -45,7 +45,7 @@ void check_both_ways_in(const ScanCase& spec, const Inputs& inputs, const Option
 /// The two types take different orders, and over the three families each takes all.
 void check_both_ways(const ScanCase& spec, const Inputs& inputs, const Options& options = {}) {
   check_both_ways_in<Bf16>(spec, inputs, options, static_cast<int>(spec.family));
-  if (repeats_cases) check_both_ways_in<F16>(spec, inputs, options, static_cast<int>(spec.family) + 1);
+  if (repeats_cases()) check_both_ways_in<F16>(spec, inputs, options, static_cast<int>(spec.family) + 1);
 }
 void check_both_ways(const ScanCase& spec) { check_both_ways(spec, Inputs(spec)); }
 

@@ -20,12 +20,21 @@ struct Config : Target {
         {GlaOptions{}, MlpSpec{}, {.sites = At::ACD}},
         {GatedDeltaNetOptions{}, MlpSpec{}, {.sites = At::ACD}},
         {Mamba2Options{.conv = false}},
-        {Mamba1Options{}, NoChannelMixer::Options{}}};
+        {Mamba1Options{}, NoChannelMixer::Options{}},
+        {AttentionSpec{.window = 4, .position = RopeOptions{.scaling = RopeScaling::yarn(4, 64)}}},
+        {AttentionSpec{.bias = true, .output_bias = false}},
+        {AttentionSpec{.qk_norm = QkNorm::PerHead}},
+        {GatedShortConvOptions{}},
+        {Mamba2Options{.heads = 2, .groups = 2, .grouped_norm = true}, NoChannelMixer::Options{}}};
     // The keys that are read but never written.
     std::vector<std::string> seeds{
         R"({"model_type":"llama","num_hidden_layers":1,"pad_token_id":2,"partial_rotary_factor":1,"note":NaN,)"
         R"("rope_parameters":{"type":"linear","factor":2,"rope_theta":500000}})",
-        R"({"model_type":"GLACanon","num_hidden_layers":1,"hidden_ratio":4,"clamp_min":-5,"fuse_norm":false})"};
+        R"({"model_type":"GLACanon","num_hidden_layers":1,"hidden_ratio":4,"clamp_min":-5,"fuse_norm":false})",
+        R"({"model_type":"lfm2","num_hidden_layers":2,"full_attn_idxs":[1],"block_ff_dim":90,"block_multiple_of":8,)"
+        R"("block_ffn_dim_multiplier":1.5,"tie_embedding":false})",
+        R"({"model_type":"qwen3_5","text_config":{"num_hidden_layers":2,"full_attention_interval":2,)"
+        R"("linear_value_head_dim":24,"rope_parameters":{"partial_rotary_factor":0.5}}})"};
     for (const char* block :
          {R"("residual":{"type":"mhc","streams":2},"memory":{"type":"engram","layers":[1],"rows":31})",
           R"("residual":{"type":"gated","sandwich":true},"memory":{"type":"bigram","rows":16})",

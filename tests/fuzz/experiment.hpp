@@ -9,10 +9,14 @@
 
 namespace fuzz {
 
-/// The first line of an input is the experiment, and the rest is the file `data`.
+/// The first line of an input is the experiment, and the rest is the file `data`. The directory `shards` has it
+/// twice, with a file for validation.
 struct Experiment : Target {
   Experiment() {
     write_file(directory / "grammar.json", canon::grammar_json(canon::tasks::Grammar::standard()).dump());
+    fs::create_directory(directory / "shards");
+    write_file(directory / "shards" / "val.bin", "2 7 1 8 2 8 1 8");
+    for (const char* name : {"train_1.bin", "train_2.bin"}) fs::create_symlink("../data", directory / "shards" / name);
   }
 
   std::vector<std::string> seeds() override {
@@ -41,7 +45,11 @@ struct Experiment : Target {
         with_task({{"name", "lano"}, {"grammar", "grammar.json"}}),
         with_task(
             Json::parse(R"({"name":"mixture","parts":[{"name":"copy-small","weight":2},{"name":"lano-small"}]})")),
-        with_task({{"name", "text"}, {"file", "data"}, {"held_out", 0.3}}, {{"context", 3}}) + ids};
+        with_task({{"name", "text"}, {"file", "data"}, {"held_out", 0.3}}, {{"context", 3}}) + ids,
+        with_task({{"name", "text"}, {"file", Json::array({"data", "data"})}, {"validation", "grammar.json"}},
+                  {{"context", 3}}) +
+            ids,
+        with_task({{"name", "tokens"}, {"file", "shards"}}, {{"context", 3}}) + ids};
     std::string bare;
     for (const char letter : ids) bare += {static_cast<char>(letter % 16), '\0'};
     const std::string header =
@@ -88,7 +96,7 @@ struct Experiment : Target {
     for (std::size_t at = text.find('/'); at != std::string::npos; at = text.find('/', at + 1)) {
       if (at == 0 || text[at - 1] != '*') return true;
     }
-    return text.find("u002") != std::string::npos;
+    return text.find("u002") != std::string::npos || text.find("..") != std::string::npos;
   }
 };
 

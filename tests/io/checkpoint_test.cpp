@@ -79,7 +79,7 @@ TEST_CASE("any other model is saved in the library's own format") {
   const std::vector<BlockSpec> unusual{
       {AttentionSpec{.heads = 4, .position = HardAlibi::Options{}}},
       {AttentionSpec{.heads = 2, .position = RopeOptions{.heads = 1}}},
-      {AttentionSpec{.window = 3}},
+      {AttentionSpec{.window = 3, .qk_norm = QkNorm::Whole}, MlpSpec{}, {.sites = At::A}},
       {AttentionSpec{}, MlpSpec{{false, Activation::SquaredRelu}}},
       {AttentionSpec{}, ExpertsSpec{.options = {.top_k = 1, .capacity = 2}}, {.sites = At::ABC}},
       {Gla::original, NoChannelMixer::Options{}},

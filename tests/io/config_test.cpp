@@ -1,4 +1,5 @@
 #include <canon/io/config.hpp>
+#include <canon/io/families/own.hpp>
 
 #include "support/files.hpp"
 #include "support/test.hpp"
@@ -69,8 +70,8 @@ TEST_CASE("a setting that cannot be applied is refused by its key") {
   CHECK_ERROR("num_attention_heads is 0", config("llama", R"("num_attention_heads": 0)"));
   CHECK_ERROR("num_key_value_heads is 5", config("llama", R"("num_key_value_heads": 5)"));
   CHECK_ERROR("hidden_act is \"laplace\"", config("llama", R"("hidden_act": "laplace")"));
-  CHECK_ERROR("rope_scaling.rope_type is \"yarn\"",
-              config("llama", R"("rope_scaling": {"rope_type": "yarn", "factor": 2})"));
+  CHECK_ERROR("rope_scaling.rope_type is \"longrope\"",
+              config("llama", R"("rope_scaling": {"rope_type": "longrope", "factor": 2})"));
   CHECK_ERROR("rope_scaling.factor is missing", config("llama", R"("rope_scaling": {"rope_type": "llama3"})"));
   CHECK_ERROR("rope_scaling.partial_rotary_factor",
               config("llama", R"("rope_scaling": {"partial_rotary_factor": 0.5})"));

@@ -103,6 +103,11 @@ TEST_CASE("a format that does not fit is refused or passed over, with the settin
   CAPTURE(fallen.fallback_reason);
   CHECK(fallen.json["model_type"] == "canon");
   CHECK(fallen.fallback_reason.find("alibi") != std::string::npos);
+
+  ModelSpec scaled = with_canon;
+  scaled.scale_embedding = true;
+  CHECK(Config::of(scaled).fallback_reason.find("LlamaCanon does not fit: it cannot say that scale_embedding") !=
+        std::string::npos);
 }
 
 TEST_CASE("the config of one family never changes a model of another") {

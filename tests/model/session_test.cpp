@@ -179,3 +179,41 @@ TEST_CASE("a wide block trains on a small stack") {
   pthread_attr_destroy(&attributes);
   CHECK(squared_norm > 0);
 }
+
+TEST_CASE_METHOD(Fixture, "a sequence with no slot is not cut into pieces, or else is padding") {
+  Session session(model, weights, {.batch = 2, .max_chunk = 4});
+  std::vector<Token> packed;
+  const std::array<Index, 5> offsets{0, 5, 11, 19, 28};
+  for (const Index length : {5, 6, 8, 9}) std::ranges::copy(part(0, length), std::back_inserter(packed));
+  Matrix<double> logits(28, 13);
+  Matrix<double> last(4, 13);
+  const std::array<Index, 4> slots{0, no_slot, no_slot, no_slot};
+  session.forward(packed, logits.view(), {offsets, slots});
+  session.reset();
+  session.forward(packed, last.view(), {offsets, slots});
+  for (Index i = 0; i < 3; ++i) {
+    const Index length = offsets[i + 1] - offsets[i];
+    CHECK(difference(logits.view().row_range(offsets[i], length), whole.view().row_range(0, length)) < 1e-12);
+    CHECK(difference(last.view().row_range(i, 1), whole.view().row_range(length - 1, 1)) < 1e-12);
+  }
+
+  const std::array only_padding{no_slot};
+  CHECK_NOTHROW(session.forward(part(0, 9), logits.view().row_range(0, 9), {.slots = only_padding}));
+}
+
+TEST_CASE("a prompt with only its last logits gives those of a whole pass, and leaves the same state") {
+  const std::vector<Token> tokens = random_tokens(45, 13);
+  for (const CanonSettings& canon :
+       {CanonSettings{.sites = At::AB}, CanonSettings{}, CanonSettings{.sites = At::CD, .taps = 6, .silu = true}}) {
+    const LanguageModel<Block<DynamicCanon>> model({.vocab = 13, .width = 16, .layers = 2, .block = {.canon = canon}});
+    const auto weights = lively_weights<double>(model.layout());
+    const Matrix<double> whole = logits_of(model, weights, tokens);
+    Session session(model, weights, {.batch = 2, .capacity = 45, .max_chunk = 8});
+    const std::array<Index, 1> slot{1};
+    Matrix<double> rest(6, 13);
+    session.forward(std::span(tokens).first(12), {}, {.slots = slot});
+    session.forward(std::span(tokens).subspan(12, 28), rest.view().row_range(0, 1), {.slots = slot});
+    session.forward(std::span(tokens).last(5), rest.view().row_range(1, 5), {.slots = slot});
+    CHECK(difference(rest.view(), whole.view().row_range(39, 6)) < 1e-12);
+  }
+}

@@ -65,6 +65,9 @@ TEST_CASE("canon generate stops at any of the checkpoint's end tokens, or of tho
   check_refused(generate("--stop 1,5"), "--stop 5 is outside the vocabulary");
 
   Json config = detail::read_json(model / "config.json");
+  config["text_config"] = {{"eos_token_id", 4}};
+  write_file(model / "config.json", config.dump());
+  CHECK(generate("").output == "1 2 3 4\n");
   for (const Json& end : {Json(3), Json{4, 3}}) {
     config["eos_token_id"] = end;
     write_file(model / "config.json", config.dump());

@@ -2,7 +2,7 @@
 
 #include "playground/report.hpp"
 #include "playground/task_presets.hpp"
-#include "support/test.hpp"
+#include "support/command.hpp"
 
 using namespace canon;
 using namespace canon::detail::playground;
@@ -45,16 +45,6 @@ TEST_CASE("a verdict needs the whole interval on one side of zero") {
   CHECK(verdict({0.01, 0.01, 0.01}, 0.01) == Verdict::Undecided);
 }
 
-TEST_CASE("about one in twenty comparisons of equals is decided") {
-  Random random;
-  int decided = 0;
-  for (int i = 0; i < 2000; ++i) {
-    const std::vector differences{random.normal(), random.normal(), random.normal()};
-    decided += verdict_of(interval_of(differences), true) != Verdict::Undecided ? 1 : 0;
-  }
-  CHECK(near(decided, 100, 4 * std::sqrt(2000 * 0.05 * 0.95)));
-}
-
 TEST_CASE("a summary chooses on validation, scores on test, and counts a diverged run as chance") {
   const Experiment experiment = parse_experiment(R"({
     "title": "<i>t</i>", "task": {"name": "depo-small", "N": 5, "M": 1},
@@ -69,12 +59,12 @@ TEST_CASE("a summary chooses on validation, scores on test, and counts a diverge
   CHECK(summary.variants[0].settings[2].test == std::vector{0.9, 0.25});
   CHECK((summary.edge(0).empty() && summary.edge(1) == "highest"));
   REQUIRE(summary.differences.size() == 1);
-  CHECK(
-      (near(summary.differences[0].interval.mean, 0.505, 1e-12) && summary.differences[0].verdict == Verdict::Better));
+  CHECK(near(summary.differences[0].interval.mean, 0.505, 1e-12));
+  CHECK(summary.differences[0].verdict == Verdict::Undecided);  // Two seeds decide nothing.
 
   const std::string text = text_report(summary);
   for (const char* part :
-       {"Chance is 25.0%", "40.0%", "41.0%", "0.1 (edge)", "+50.5", "better", "diverged at rate 0.1, seed 9"})
+       {"Chance is 25.0%", "40.0%", "41.0%", "0.1 (edge)", "+50.5", "undecided", "diverged at rate 0.1, seed 9"})
     CHECK(has(text, part));
   const std::string runs = runs_csv(summary);
   CHECK(std::ranges::count(runs, '\n') == 13);
@@ -179,16 +169,17 @@ TEST_CASE("a control keeps the layers that its memory names") {
 
 TEST_CASE("the noise floor is taken at the chosen rate, and flags a verdict that lies within it") {
   const Experiment experiment = parse_experiment(R"({"task": "depo-small", "metric": "loss", "rates": [0.1, 0.2],
-    "training": {"steps": 10, "validation_size": 2, "test_size": 2}, "seeds": 2, "variants": ["nope", "llama"],
+    "training": {"steps": 10, "validation_size": 2, "test_size": 2}, "seeds": 3, "variants": ["nope", "llama"],
     "noise_floor": "llama"})");
   std::vector<History> runs;
-  for (const double loss : {3.0, 3.0, 1.125, 1.125, 2.0, 2.0, 1.0, 1.0, 0.0, 0.0, 1.25, 0.75})
+  for (const double loss :
+       {3.0, 3.0, 3.0, 1.125, 1.125, 1.125, 2.0, 2.0, 2.0, 1.0, 1.0, 1.0, 0.0, 0.0, 0.0, 1.25, 0.75, 1.25})
     runs.push_back(finished(loss, loss));
   const Summary summary(experiment, Chance::of(experiment), runs);
-  CHECK(summary.noise == std::vector{0.25, -0.25});
-  for (const char* part : {"Noise floor: 0.25.", "by 0.25, -0.25.", "llama from nope is within the noise floor"})
+  CHECK(summary.noise == std::vector{0.25, -0.25, 0.25});
+  for (const char* part : {"Noise floor: 0.25.", "by 0.25, -0.25, 0.25.", "llama from nope is within the noise floor"})
     CHECK((has(text_report(summary), part) && has(html_report(summary), part)));
-  CHECK(verdicts_csv(summary).ends_with(",better,0.25\n"));
+  CHECK(verdicts_csv(summary).ends_with(",better,0.25,1,,\n"));
 }
 
 TEST_CASE("impossible settings and misspelt keys are refused by name") {
@@ -222,6 +213,7 @@ TEST_CASE("impossible settings and misspelt keys are refused by name") {
   check(sound + R"("training": {"optimizer": "muon", "muon_momentum": 1})", "training.muon_momentum is 1");
   check(sound + R"("training": {"z_loss": -1})", "training.z_loss is -1");
   check(task + R"([{"name": "a", "residual": "mhd"}])", "variants[0].residual.type is \"mhd\"");
+  check(sound + R"("solved": 90)", "solved is 90, but accuracy is a share");
   check(sound + R"("noise_floor": 2)", "noise_floor is 2");
   check(task + R"([{"preset": "gla", "match": {"variant": "llama", "in": "flops"}}, "llama"])", "listed before");
   check(task + R"(["llama", {"preset": "gla", "match": {"variant": "llama"}}])", "one of parameters, flops, depth");
@@ -250,8 +242,14 @@ TEST_CASE("every preset and every experiment in the repository is sound") {
     CAPTURE(preset.name);
     CHECK(parse_experiment(R"({"variants": ["gla"], "task": ")" + preset.name + "\"}").training.steps >= 1000);
   }
-  for (const auto& file : std::filesystem::directory_iterator(CANON_EXPERIMENTS_DIR))
-    CHECK(read_experiment(file.path()).seeds.size() >= 3);
+  const TemporaryDirectory beside_a_corpus;
+  write_file(beside_a_corpus / "gcide.txt", std::string(10000, 'a'));
+  for (const auto& file : std::filesystem::directory_iterator(CANON_EXPERIMENTS_DIR)) {
+    if (file.path().extension() != ".json") continue;
+    std::filesystem::copy_file(file.path(), beside_a_corpus / "study.json",
+                               std::filesystem::copy_options::overwrite_existing);
+    CHECK(read_experiment(beside_a_corpus / "study.json").seeds.size() >= 3);
+  }
 }
 
 TEST_CASE("diverging earns no verdict, although chance beats a barely trained model") {

@@ -29,33 +29,56 @@ def test_smollm_logits(smollm, canon_logits, flags):
     assert error < 5e-4
 
 
-def test_smollm_continues_and_takes_canon(smollm, program, canon_logits, tmp_path):
+def test_smollm_continues_as_transformers_does(smollm, program):
     directory, model, ids = smollm
-    report = program("finetune_canon", directory, *ids[0].tolist(), "--output", tmp_path / "tuned")
-    print(report)
+    prompt = " ".join(map(str, ids[0].tolist()))
+    printed = program("canon", "generate", directory, "--tokens", prompt, "--count", 16, "--stop", -1)
 
     # Without a mask, transformers would take the prompt's end-of-turn tokens for padding.
     greedy = {"attention_mask": torch.ones_like(ids), "do_sample": False, "eos_token_id": None}
     expected = model.generate(ids, max_new_tokens=16, **greedy)[0, ids.shape[1] :]
-    assert f"greedy continuation: {' '.join(map(str, expected.tolist()))}\n" in report
-    assert "largest change in a logit: 0\n" in report
+    assert list(map(int, printed.split())) == expected.tolist()
 
-    losses = [float(loss) for loss in re.findall(r"steps: (\S+)", report)]
-    assert losses[0] == pytest.approx(model(ids, labels=ids).loss.item(), abs=1e-4)
-    assert losses[-1] < losses[0]
-    saved = canon_logits(tmp_path / "tuned", ids)
-    assert torch.nn.functional.cross_entropy(saved[0, :-1], ids[0, 1:]).item() == pytest.approx(losses[-1], abs=1e-4)
+
+def check_trained_and_reopened(report, model, ids):
+    """Returns the loss after the training."""
+    first, trained, reopened = (float(loss) for loss in re.findall(r": (\S+)", report))
+    assert first == pytest.approx(model(ids, labels=ids).loss.item(), abs=1e-4)
+    assert trained < first
+    assert reopened == pytest.approx(trained, abs=1e-4)
+    return trained
+
+
+def test_taps_are_added_trained_and_applied(smollm, program, canon_logits, tmp_path):
+    directory, model, ids = smollm
+    taps = tmp_path / "taps.safetensors"
+    trained = check_trained_and_reopened(program("finetune_canon", directory, taps, *ids[0].tolist()), model, ids)
+    logits = canon_logits(directory, ids, "--taps", taps)
+    assert torch.nn.functional.cross_entropy(logits[0, :-1], ids[0, 1:]).item() == pytest.approx(trained, abs=1e-4)
 
 
 def test_a_dilated_canon_is_added_trained_and_reopened(smollm, program, tmp_path):
     directory, model, ids = smollm
     report = program("dilated_canon", directory, *ids[0].tolist(), "--output", tmp_path / "dilated")
-    print(report)
+    check_trained_and_reopened(report, model, ids)
 
-    first, trained, reopened = (float(loss) for loss in re.findall(r": (\S+)", report))
-    assert first == pytest.approx(model(ids, labels=ids).loss.item(), abs=1e-4)
-    assert trained < first
-    assert reopened == pytest.approx(trained, abs=1e-4)
+
+def test_transformers_opens_a_fine_tuned_smollm(smollm, program, tmp_path):
+    directory, _, _ = smollm
+    text = "A convolution weighs each token with the few before it, and adds them up."
+    (tmp_path / "text").write_text(text * 3)
+    (tmp_path / "held").write_text(text)
+    flags = ["--file", tmp_path / "text", "--validation", tmp_path / "held", "--output", tmp_path / "tuned"]
+    report = program("canon", "train", directory, "--steps", 3, "--batch", 1, *flags)
+    before, after = (float(loss) for loss in re.findall(r": +(\S+)", report))
+
+    tuned = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "tuned")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "tuned")
+    assert tuned.dtype == torch.bfloat16
+    assert tokenizer.chat_template == transformers.AutoTokenizer.from_pretrained(directory).chat_template
+    ids = tokenizer(text, return_tensors="pt").input_ids
+    assert tuned.float()(ids, labels=ids).loss.item() == pytest.approx(after, abs=2e-4)
+    assert after < before
 
 
 SMALL = {"vocab_size": 30, "hidden_size": 32, "num_hidden_layers": 2, "intermediate_size": 40, "initializer_range": 0.2}

@@ -13,6 +13,14 @@ inline std::vector<fs::path> cases() {
   return paths;
 }
 
+/// What transformers gave for a model of each stock family. tests/python/families.py writes these.
+inline std::vector<fs::path> transformers_cases() {
+  std::vector<fs::path> paths(fs::directory_iterator(CANON_TRANSFORMERS_DIR), {});
+  std::ranges::sort(paths);
+  CHECK(paths.size() >= 6);
+  return paths;
+}
+
 template <class Device>
 void check_weights(std::type_identity_t<canon::ModelRef<float, Device>> model,
                    const canon::Parameters<float, Device>& weights, const canon::detail::TensorNames& names,

@@ -39,6 +39,17 @@ void check_command(const fs::path& model, const fs::path& expected, const std::s
                    flags.find("--gradients") != std::string::npos);
 }
 
+/// Returns the copy's model_type.
+Json check_saved_copy(const fs::path& path) {
+  const TemporaryDirectory copy;
+  const Checkpoint checkpoint(path);
+  const DynamicModel model(checkpoint.spec());
+  const auto weights = checkpoint.load(Cpu{}, model, {.map = true});
+  save_checkpoint(copy.path(), model, weights, {.extra_config = checkpoint.config().json});
+  check_command<float>(copy.path(), path / "expected.safetensors", "--gradients");
+  return Config::read(copy.path()).json["model_type"];
+}
+
 template <class... Policies>
 void check_static(const char* name) {
   CAPTURE(name);
@@ -65,12 +76,13 @@ TEST_CASE("reference: every model through the command") {
 
 TEST_CASE("reference: every model saves again under the authors' names") {
   if (skipped()) return;
-  for (const fs::path& path : cases()) {
-    const TemporaryDirectory copy;
-    const Checkpoint checkpoint(path);
-    const DynamicModel model(checkpoint.spec());
-    save_checkpoint(copy.path(), model, checkpoint.load(Cpu{}, model), {.extra_config = checkpoint.config().json});
-    check_command<float>(copy.path(), path / "expected.safetensors", "--gradients");
+  for (const fs::path& path : cases()) check_saved_copy(path);
+}
+
+TEST_CASE("the stock families give transformers' logits and gradients, and keep their type when saved") {
+  for (const fs::path& path : transformers_cases()) {
+    check_command<float>(path, path / "expected.safetensors", "--chunk 5");
+    CHECK(check_saved_copy(path) == Config::read(path).json["model_type"]);
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "reciting.hpp"
 #include "support/tokenizers.hpp"
 
 namespace {
@@ -15,19 +16,9 @@ Outcome tokenize(const TemporaryDirectory& directory, const std::string& input, 
 /// A model that has learnt to repeat "<s>aé aa", beside its tokenizer.
 struct Reciter {
   TemporaryDirectory directory;
-  fs::path model = directory / "run" / "model";
+  fs::path model = train_to_repeat("1 6 2 3 6 5 ", directory);
 
-  Reciter() {
-    std::string ids;
-    for (int i = 0; i < 100; ++i) ids += "1 6 2 3 6 5 ";
-    write_file(directory / "ids", ids);
-    const Outcome training = run_canon(
-        "train llama-canon --task tokens --width 16 --layers 1 --context 12 --batch 4 --rate 0.03 --steps 80"
-        R"( --training '{"validation_size": 2, "test_size": 2}' --file )" +
-        quote(directory / "ids") + " --output " + quote(directory / "run"));
-    REQUIRE(training.status == 0);
-    write_file(model / "tokenizer.json", byte_fallback_tokenizer);
-  }
+  Reciter() { write_file(model / "tokenizer.json", byte_fallback_tokenizer); }
 
   Outcome generate(const std::string& flags) const { return run_canon("generate " + quote(model) + " " + flags); }
   Outcome perplexity(const std::string& text, const std::string& flags) const {
@@ -82,6 +73,7 @@ TEST_CASE_METHOD(Reciter, "canon perplexity scores separate windows") {
   CHECK(figures("aé aa", "--context 4")["tokens"] == 4);
   CHECK(figures("aé aa", "--context 5")["tokens"] == 4);
   CHECK(near(figures("aé<s>aé", "--context 4")["loss"], figures("aé", "")["loss"], 1e-5));
+  CHECK(figures("\ufeffaé aa", "") == learnt);
   check_refused(perplexity("", ""), "text.txt: the file is empty");
   check_refused(perplexity("a\xff", ""), "text.txt: the text is not UTF-8");
   check_refused(perplexity("a", "--context 1"), "--context");

@@ -2,6 +2,8 @@
 #include <canon/core/random.hpp>
 #include <canon/text.hpp>
 #include <ctime>
+#include <future>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "support/test.hpp"
@@ -30,6 +32,59 @@ std::string repeated(const std::string& text, int count) {
   return result;
 }
 
+std::string random_word(canon::Random& random, canon::Index length) {
+  std::string word;
+  while (std::ssize(word) < length) word += static_cast<char>('a' + random.below(3));
+  return word;
+}
+
+/// Random merges of the letters a to c, and byte-pair encoding by them in the plainest way.
+struct RandomMerges {
+  std::vector<std::string> spellings{"a", "b", "c", "\n"};
+  std::vector<std::array<std::string, 2>> merges;
+  std::map<std::array<std::string, 2>, std::size_t> ranks;
+
+  explicit RandomMerges(canon::Random& random) {
+    while (merges.size() < 600) {
+      const auto any = [&] { return spellings[random.below(1 + random.below(std::ssize(spellings)))]; };
+      const std::array pair{any(), any()};
+      if (pair[0] == "\n" || pair[1] == "\n") continue;
+      ranks[pair] = merges.size();  // Of a pair that is listed twice, the later place counts.
+      merges.push_back(pair);
+      if (std::ranges::count(spellings, pair[0] + pair[1]) == 0) spellings.push_back(pair[0] + pair[1]);
+    }
+  }
+
+  canon::Token id_of(const std::string& spelling) const {
+    return static_cast<canon::Token>(std::ranges::find(spellings, spelling) - spellings.begin());
+  }
+
+  /// Its words are lines.
+  Tokenizer tokenizer() const {
+    nlohmann::json file = nlohmann::json::parse(split_on("\\n"));
+    for (const std::string& spelling : spellings) file["model"]["vocab"][spelling] = id_of(spelling);
+    file["model"]["merges"] = merges;
+    file["decoder"] = {{"type", "Fuse"}};
+    return open(file.dump().c_str());
+  }
+
+  void append_ids(const std::string& word, Ids& ids) const {
+    std::vector<std::string> parts;
+    for (const char letter : word) parts.emplace_back(1, letter);
+    while (true) {
+      std::pair<std::size_t, std::ptrdiff_t> first{merges.size(), 0};
+      for (std::ptrdiff_t at = 1; at < std::ssize(parts); ++at) {
+        const auto found = ranks.find({parts[at - 1], parts[at]});
+        if (found != ranks.end()) first = std::min(first, {found->second, at});
+      }
+      if (first.second == 0) break;
+      parts[first.second - 1] += parts[first.second];
+      parts.erase(parts.begin() + first.second);
+    }
+    for (const std::string& part : parts) ids.push_back(id_of(part));
+  }
+};
+
 }  // namespace
 
 TEST_CASE("tokenizer: the earliest merge comes first, and the leftmost on a tie") {
@@ -39,6 +94,34 @@ TEST_CASE("tokenizer: the earliest merge comes first, and the leftmost on a tie"
   CHECK(tokenizer.encode("aaa") == Ids{8, 0});
   CHECK(tokenizer.encode("aab a é") == Ids{0, 7, 9, 3, 4, 5});
   CHECK(open(byte_level_tokenizer, R"({"model": {"ignore_merges": true}})").encode("abc") == Ids{10});
+}
+
+TEST_CASE(
+    "tokenizer: short and long words merge by the definition, when new, when remembered, and on several threads") {
+  canon::Random random(1);
+  const RandomMerges merges(random);
+  std::string text;
+  Ids expected;
+  for (int i = 0; i < 400; ++i) {
+    const std::string line = random_word(random, i == 0 ? 300 : 1 + random.below(i % 4 == 0 ? 60 : 18)) + "\n";
+    text += line;
+    merges.append_ids(line, expected);
+  }
+  const Tokenizer tokenizer = merges.tokenizer();
+  CHECK(tokenizer.encode(text) == expected);
+  CHECK(tokenizer.encode(text) == expected);
+  std::array<std::future<Ids>, 4> results;
+  for (std::future<Ids>& result : results)
+    result = std::async(std::launch::async, [&] { return tokenizer.encode(text); });
+  for (std::future<Ids>& result : results) CHECK(result.get() == expected);
+}
+
+TEST_CASE("tokenizer: more words than it remembers are still told apart") {
+  canon::Random random(2);
+  const Tokenizer tokenizer = RandomMerges(random).tokenizer();
+  std::string text;
+  for (int i = 0; i < 70'000; ++i) text += random_word(random, 9 + i % 9) + "\n";
+  CHECK((tokenizer.decode(tokenizer.encode(text)) == text));
 }
 
 TEST_CASE("tokenizer: no token reaches across the pre-tokenizer's cuts") {

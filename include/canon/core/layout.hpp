@@ -56,7 +56,7 @@ struct ParamEntry {
   Index depth = 1;              ///< The dimension that slices share: inputs, taps or values.
   std::vector<Slice> slices{};  ///< At least one, in their order in memory.
   bool frozen = false;          ///< Never trained.
-  bool canon = false;           ///< Belongs to Canon A to D.
+  bool canon = false;           ///< Belongs to one of Canon's sites.
   bool readout = false;         ///< A matrix whose outputs are scores and not features, such as the head or a router.
 
   /// True if its slices are ranges of rows, and not of columns.
@@ -161,7 +161,7 @@ class Layout {
 
   /// The elements of all parameters, with frozen ones and tables. A shared or tied one counts once.
   Index parameter_count() const { return parameter_count_; }
-  /// Those of them that belong to Canon A to D.
+  /// Those of them that belong to Canon's sites.
   Index canon_parameter_count() const {
     Index count = 0;
     for (const ParamEntry& entry : params_) count += entry.canon ? entry.size() : 0;

@@ -4,6 +4,7 @@
 #include <canon/core/convert.hpp>
 #include <canon/core/float_mode.hpp>
 #include <canon/core/parameters.hpp>
+#include <cstring>
 #include <memory>
 #include <vector>
 
@@ -15,8 +16,13 @@ namespace detail {
 inline AnyView converted(const AnyView& from, DType type, std::byte* memory, Index stride, std::string_view label) {
   std::vector<double> row(from.cols);
   for (Index r = 0; r < from.rows; ++r) {
+    std::byte* to = memory + r * size_of(type, stride);
+    if (from.type == type) {
+      std::memcpy(to, from.row(r), size_of(type, from.cols));
+      continue;
+    }
     format_of(from.type).decode(from.row(r), row);
-    format_of(type).encode(row, memory + r * size_of(type, stride), label);
+    format_of(type).encode(row, to, label);
   }
   AnyView result(memory, type, from.rows, from.cols);
   result.stride = stride;

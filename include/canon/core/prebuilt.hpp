@@ -13,3 +13,15 @@
 #define CANON_DEFINES_PREBUILT 1
 #define CANON_PREBUILT inline
 #endif
+
+// The same for DynamicModel, configs and checkpoints. Only this project's own programs link those prebuilt, from
+// src/io_instances.cpp.
+#if defined(CANON_BUILDS_IO_INSTANCES)
+#define CANON_DEFINES_PREBUILT_IO 1
+#define CANON_PREBUILT_IO
+#elif defined(CANON_COMPILED_IO) && defined(__cpp_exceptions)
+#define CANON_DEFINES_PREBUILT_IO 0
+#else
+#define CANON_DEFINES_PREBUILT_IO 1
+#define CANON_PREBUILT_IO inline
+#endif

@@ -73,7 +73,7 @@ class Cpu {
       detail::run_on_cpu(*this, op, scratch);
     }
   }
-  /// The same, allocating whatever scratch the operation needs. Canon's forward pass needs none.
+  /// The same, allocating whatever scratch the operation needs. Canon's forward pass needs none in float or double.
   template <class Op>
   void run(const Op& op) const {
     Arena scratch(allocate);

@@ -7,6 +7,8 @@
 #include <canon/cuda/attention.cuh>
 #include <canon/cuda/blend.cuh>
 #include <canon/cuda/canon.cuh>
+#include <canon/cuda/canon_forms.cuh>
+#include <canon/cuda/channels_first.cuh>
 #include <canon/cuda/cross_entropy.cuh>
 #include <canon/cuda/decoding.cuh>
 #include <canon/cuda/embedding.cuh>

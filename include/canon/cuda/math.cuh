@@ -232,6 +232,7 @@ __device__ __forceinline__ Curve activation(Activation function, float x) {
   if (function == Activation::Silu) return silu(x);
   if (function == Activation::SquaredRelu) return x < 0 ? Curve{0, 0} : Curve{x * x, 2 * x};
   if (function == Activation::Relu) return x <= 0 ? Curve{0, 0} : Curve{x, 1};
+  if (function == Activation::Identity) return {x, 1};
   if (function == Activation::GeluTanh) {
     constexpr auto linear = static_cast<float>(gelu_tanh_linear);
     constexpr auto cubic = static_cast<float>(gelu_tanh_cubic);

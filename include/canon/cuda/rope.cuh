@@ -21,7 +21,7 @@ class Angles {
  public:
   Angles(const op::Rotation& rotation, bool inverse)
       : head_dim_(static_cast<unsigned>(rotation.head_dim)), channels_(static_cast<int>(rotation.channels)),
-        in_halves_(rotation.pairs == RopePairs::Halves) {
+        in_halves_(rotation.pairs == RopePairs::Halves), amplitude_(static_cast<float>(rotation.scaling.amplitude)) {
     require(rotation.channels <= 2 * std::ssize(turns_), "on CUDA, RoPE rotates at most ", 2 * turns_.size(),
             " channels of a head");
     for (Index i = 0; i < rotation.channels / 2; ++i) {
@@ -72,8 +72,8 @@ class Angles {
     fast_sincos(static_cast<float>(static_cast<std::int32_t>(phase)) *
                     (static_cast<float>(direction) * std::numbers::pi_v<float> * 0x1p-31F),
                 sine, cosine);
-    const float first = a * cosine - b * sine;
-    b = a * sine + b * cosine;
+    const float first = amplitude_ * (a * cosine - b * sine);
+    b = amplitude_ * (a * sine + b * cosine);
     a = first;
   }
 
@@ -126,6 +126,7 @@ class Angles {
   unsigned head_dim_;
   int channels_;
   bool in_halves_;
+  float amplitude_;
   std::array<std::uint64_t, 256> turns_{};  // Per token, in units of 2^-64.
 };
 

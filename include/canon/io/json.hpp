@@ -5,6 +5,7 @@
 #include <array>
 #include <canon/core/finite.hpp>
 #include <canon/core/layout.hpp>
+#include <canon/core/prebuilt.hpp>
 #include <canon/io/file.hpp>
 #include <canon/io/signatures.hpp>
 #include <canon/io/spelling.hpp>
@@ -33,31 +34,10 @@ inline constexpr std::array special_words{"Infinity", "-Infinity", "NaN"};
 inline Json special_number(const char* word) { return {{"__float__", word}}; }
 
 /// The start of a text from a file, fit for a message: short, on one line, and valid UTF-8.
-inline std::string excerpt(std::string_view text, std::size_t most = 80) {
-  const std::string quoted = Json(text.substr(0, most)).dump(-1, ' ', false, Json::error_handler_t::replace);
-  return quoted.substr(1, quoted.size() - 2) + (text.size() > most ? "..." : "");
-}
+std::string excerpt(std::string_view text, std::size_t most = 80);
 
 /// JSON with special numbers as bare words. A negative `indent` gives one line of ASCII.
-inline std::string python_text(const Json& json, int indent) {
-  const std::string text = json.dump(indent, ' ', indent < 0, Json::error_handler_t::replace);
-  constexpr std::string_view key = "\"__float__\":";
-  constexpr const char* blank = " \n";
-  std::string result;
-  std::size_t copied = 0;
-  for (std::size_t at = text.find(key); at != std::string::npos; at = text.find(key, at + 1)) {
-    const std::size_t open = text.find_last_not_of(blank, at - 1);
-    const std::size_t value = text.find_first_not_of(blank, at + key.size());
-    for (const char* word : special_words) {
-      const std::string quoted = join("\"", word, "\"");
-      const std::size_t close = text.find_first_not_of(blank, value + quoted.size());
-      if (text[open] != '{' || text.compare(value, quoted.size(), quoted) != 0 || text[close] != '}') continue;
-      result.append(text, copied, open - copied).append(word);
-      copied = close + 1;
-    }
-  }
-  return result.append(text, copied);
-}
+std::string python_text(const Json& json, int indent);
 
 /// A file that every version of Python reads.
 inline std::string python_json(const Json& json) { return python_text(json, 2) + "\n"; }
@@ -65,64 +45,8 @@ inline std::string python_json(const Json& json) { return python_text(json, 2) +
 /// The start of a value, fit for a message.
 inline std::string shown(const Json& value) { return python_text(value, -1).substr(0, 80); }
 
-/// Replaces Python's bare Infinity and NaN, and refuses too many values or levels before a parser meets them.
-inline std::string standard_json(std::string_view text, const std::string& source) {
-  std::string result;
-  std::size_t copied = 0;
-  Index values = 1;
-  int depth = 0;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const char letter = text[i];
-    if (letter == '"') {
-      for (++i; i < text.size() && text[i] != '"'; ++i) i += text[i] == '\\' ? 1 : 0;
-    } else if (letter == ']' || letter == '}') {
-      --depth;
-    } else if (letter == '[' || letter == '{' || letter == ',') {
-      depth += letter == ',' ? 0 : 1;
-      require(depth <= max_json_depth, source, ": the JSON is nested more than ", max_json_depth, " deep");
-      require(++values <= max_json_values, source, ": the JSON has more than ", max_json_values, " values");
-    } else if (letter == 'I' || letter == '-' || letter == 'N') {
-      const auto is_here = [&](const char* word) { return text.substr(i).starts_with(word); };
-      const auto* word = std::find_if(special_words.begin(), special_words.end(), is_here);
-      if (word == special_words.end()) continue;
-      require(++values <= max_json_values, source, ": the JSON has more than ", max_json_values, " values");
-      result.append(text, copied, i - copied).append(join("{\"__float__\":\"", *word, "\"}"));
-      copied = i + std::string_view(*word).size();
-      i = copied - 1;
-    }
-  }
-  return result.append(text, copied);
-}
-
-/// The usual reason for a syntax error whose last byte is at `at`, if there is one.
-inline const char* likely_mistake(std::string_view text, std::size_t at) {
-  if (at >= text.size()) return ", perhaps truncated";
-  if (text[at] == '/' || text[at] == '#') return ", which has no comments";
-  const std::size_t before = text.substr(0, at).find_last_not_of(" \t\r\n");
-  const bool after_comma = before != std::string_view::npos && text[before] == ',';
-  return after_comma && (text[at] == '}' || text[at] == ']') ? ", which has no comma after the last item" : "";
-}
-
 /// The text must hold an object.
-inline Json parse_json(std::string_view text, const std::string& source, std::size_t most_bytes = max_json_bytes) {
-  refuse_binary(text, source, "JSON");
-  require(text.size() <= most_bytes, source, ": ", text.size(), " bytes of JSON are more than the limit of ",
-          most_bytes);
-  const std::string standard = standard_json(text, source);
-  const auto refuse = [&](std::string_view message, const char* mistake) {
-    fail(source, ": not valid JSON", mistake, ":", excerpt(message.substr(message.find(']') + 1), 300));
-  };
-  Json json;
-  try {
-    json = Json::parse(standard);
-  } catch (const Json::parse_error& error) {
-    refuse(error.what(), likely_mistake(standard, error.byte - 1));
-  } catch (const Json::exception& error) {
-    refuse(error.what(), "");
-  }
-  require(json.is_object(), source, ": the JSON must be an object, not ", json.type_name());
-  return json;
-}
+Json parse_json(std::string_view text, const std::string& source, std::size_t most_bytes = max_json_bytes);
 
 inline Json read_json(const fs::path& path) { return parse_json(MappedFile(path).bytes(), path.string()); }
 
@@ -158,6 +82,17 @@ class Fields {
     for (const char* choice : choices) list += join(list.empty() ? "" : ", ", choice);
     expect(found != choices.end(), key, "one of ", list);
     return static_cast<std::size_t>(found - choices.begin());
+  }
+
+  /// The index among `choices` of each text in a list of `count`.
+  std::vector<std::size_t> choice_list(const char* key, std::span<const char* const> choices, Index count) const {
+    expect(has(key) && find(key)->is_array() && std::ssize(*find(key)) == count, key, "a list of ", count, " texts");
+    std::vector<std::size_t> chosen;
+    for (const Json& item : *find(key)) {
+      const std::string place = join(key, "[", chosen.size(), "]");
+      chosen.push_back(Fields(Json{{place, item}}, prefix_).choice(place.c_str(), choices, ""));
+    }
+    return chosen;
   }
 
   /// The value that a table pairs with the key's text.
@@ -279,6 +214,91 @@ auto with_prefix(const std::string& prefix, const auto& work) {
 inline Json json_number(double value) {
   return is_infinite(value) ? special_number(value > 0 ? "Infinity" : "-Infinity") : Json(value);
 }
+
+#if CANON_DEFINES_PREBUILT_IO
+CANON_PREBUILT_IO std::string excerpt(std::string_view text, std::size_t most) {
+  const std::string quoted = Json(text.substr(0, most)).dump(-1, ' ', false, Json::error_handler_t::replace);
+  return quoted.substr(1, quoted.size() - 2) + (text.size() > most ? "..." : "");
+}
+
+CANON_PREBUILT_IO std::string python_text(const Json& json, int indent) {
+  const std::string text = json.dump(indent, ' ', indent < 0, Json::error_handler_t::replace);
+  constexpr std::string_view key = "\"__float__\":";
+  constexpr const char* blank = " \n";
+  std::string result;
+  std::size_t copied = 0;
+  for (std::size_t at = text.find(key); at != std::string::npos; at = text.find(key, at + 1)) {
+    const std::size_t open = text.find_last_not_of(blank, at - 1);
+    const std::size_t value = text.find_first_not_of(blank, at + key.size());
+    for (const char* word : special_words) {
+      const std::string quoted = join("\"", word, "\"");
+      const std::size_t close = text.find_first_not_of(blank, value + quoted.size());
+      if (text[open] != '{' || text.compare(value, quoted.size(), quoted) != 0 || text[close] != '}') continue;
+      result.append(text, copied, open - copied).append(word);
+      copied = close + 1;
+    }
+  }
+  return result.append(text, copied);
+}
+
+/// Replaces Python's bare Infinity and NaN, and refuses too many values or levels before a parser meets them.
+inline std::string standard_json(std::string_view text, const std::string& source) {
+  std::string result;
+  std::size_t copied = 0;
+  Index values = 1;
+  int depth = 0;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const char letter = text[i];
+    if (letter == '"') {
+      for (++i; i < text.size() && text[i] != '"'; ++i) i += text[i] == '\\' ? 1 : 0;
+    } else if (letter == ']' || letter == '}') {
+      --depth;
+    } else if (letter == '[' || letter == '{' || letter == ',') {
+      depth += letter == ',' ? 0 : 1;
+      require(depth <= max_json_depth, source, ": the JSON is nested more than ", max_json_depth, " deep");
+      require(++values <= max_json_values, source, ": the JSON has more than ", max_json_values, " values");
+    } else if (letter == 'I' || letter == '-' || letter == 'N') {
+      const auto is_here = [&](const char* word) { return text.substr(i).starts_with(word); };
+      const auto* word = std::find_if(special_words.begin(), special_words.end(), is_here);
+      if (word == special_words.end()) continue;
+      require(++values <= max_json_values, source, ": the JSON has more than ", max_json_values, " values");
+      result.append(text, copied, i - copied).append(join("{\"__float__\":\"", *word, "\"}"));
+      copied = i + std::string_view(*word).size();
+      i = copied - 1;
+    }
+  }
+  return result.append(text, copied);
+}
+
+/// The usual reason for a syntax error whose last byte is at `at`, if there is one.
+inline const char* likely_mistake(std::string_view text, std::size_t at) {
+  if (at >= text.size()) return ", perhaps truncated";
+  if (text[at] == '/' || text[at] == '#') return ", which has no comments";
+  const std::size_t before = text.substr(0, at).find_last_not_of(" \t\r\n");
+  const bool after_comma = before != std::string_view::npos && text[before] == ',';
+  return after_comma && (text[at] == '}' || text[at] == ']') ? ", which has no comma after the last item" : "";
+}
+
+CANON_PREBUILT_IO Json parse_json(std::string_view text, const std::string& source, std::size_t most_bytes) {
+  refuse_binary(text, source, "JSON");
+  require(text.size() <= most_bytes, source, ": ", text.size(), " bytes of JSON are more than the limit of ",
+          most_bytes);
+  const std::string standard = standard_json(text, source);
+  const auto refuse = [&](std::string_view message, const char* mistake) {
+    fail(source, ": not valid JSON", mistake, ":", excerpt(message.substr(message.find(']') + 1), 300));
+  };
+  Json json;
+  try {
+    json = Json::parse(standard);
+  } catch (const Json::parse_error& error) {
+    refuse(error.what(), likely_mistake(standard, error.byte - 1));
+  } catch (const Json::exception& error) {
+    refuse(error.what(), "");
+  }
+  require(json.is_object(), source, ": the JSON must be an object, not ", json.type_name());
+  return json;
+}
+#endif
 
 }  // namespace detail
 

@@ -15,6 +15,23 @@ inline bool has_usual_weights(const fs::path& directory) {
   return is_present(directory / weights_file) || is_present(directory / index_file);
 }
 
+TensorSet read_tensors(const fs::path& directory, const Json& config = Json::object());
+
+/// The weight files that a directory's model has now, as far as its index can be read.
+std::set<std::string> weight_files(const fs::path& directory);
+
+/// Files by their paths within a model's directory, with their contents.
+using Companions = std::map<std::string, std::string>;
+
+/// What goes with a model beside its weights and config.json: the tokenizer, the chat templates, the settings for
+/// generation, and any code that the config refers to.
+Companions read_companions(const fs::path& directory);
+
+/// Every file is complete on disk before any takes its name. `metadata` goes into a file that has all the tensors.
+void write_directory(const fs::path& path, const Json& config, std::span<const OutputTensor> tensors, Index shard_bytes,
+                     const Metadata& metadata, const Companions& companions = {});
+
+#if CANON_DEFINES_PREBUILT_IO
 /// True for the name of a file that has this ending and lies in the model's directory itself.
 inline bool is_plain_name(const std::string& name, std::string_view ending) {
   const auto is_plain = [](unsigned char letter) { return letter >= ' ' && letter != '/' && letter != '\\'; };
@@ -67,7 +84,7 @@ inline std::string weights_source(const fs::path& directory, const Json& config)
   fail(directory.string(), ": there is no ", weights_file, " or ", index_file, other_weights(directory));
 }
 
-inline TensorSet read_tensors(const fs::path& directory, const Json& config = Json::object()) {
+CANON_PREBUILT_IO TensorSet read_tensors(const fs::path& directory, const Json& config) {
   TensorSet tensors(directory.string());
   const fs::path source = directory / weights_source(directory, config);
   if (source.extension() == ".safetensors") {
@@ -82,8 +99,7 @@ inline TensorSet read_tensors(const fs::path& directory, const Json& config = Js
   return tensors;
 }
 
-/// The weight files that a directory's model has now, as far as its index can be read.
-inline std::set<std::string> weight_files(const fs::path& directory) {
+CANON_PREBUILT_IO std::set<std::string> weight_files(const fs::path& directory) {
   std::set<std::string> files{weights_file, index_file};
   try {
     for (const auto& [shard, names] : read_shards(directory / index_file)) files.insert(shard);
@@ -113,9 +129,30 @@ inline std::string shard_name(std::size_t index, std::size_t count) {
   return count == 1 ? weights_file : join("model-", padded(index + 1), "-of-", padded(count), ".safetensors");
 }
 
-/// Every file is complete on disk before any takes its name. `metadata` goes into a file that has all the tensors.
-inline void write_directory(const fs::path& path, const Json& config, std::span<const OutputTensor> tensors,
-                            Index shard_bytes, const Metadata& metadata) {
+CANON_PREBUILT_IO Companions read_companions(const fs::path& directory) {
+  const auto is_companion = [](const std::string& name) {
+    constexpr std::array starts{"tokenizer",     "vocab.",         "merges.",           "special_tokens_map.",
+                                "added_tokens.", "chat_template.", "generation_config."};
+    constexpr std::array endings{".model", ".tiktoken", ".jinja", "processor_config.json", ".py"};
+    return !name.starts_with('.') &&
+           (std::ranges::any_of(starts, [&](const char* start) { return name.starts_with(start); }) ||
+            std::ranges::any_of(endings, [&](const char* ending) { return name.ends_with(ending); }));
+  };
+  Companions companions;
+  for (const fs::path folder : {"", "additional_chat_templates"}) {
+    std::error_code error;
+    for (fs::directory_iterator entry(directory / folder, error), end; entry != end; entry.increment(error)) {
+      const fs::path& file = entry->path();
+      if (!is_companion(file.filename().string()) || is_folder(file)) continue;
+      std::string& contents = companions[(folder / file.filename()).string()];
+      if (std::error_code unknown; fs::file_size(file, unknown) != 0) contents = MappedFile(file).bytes();
+    }
+  }
+  return companions;
+}
+
+CANON_PREBUILT_IO void write_directory(const fs::path& path, const Json& config, std::span<const OutputTensor> tensors,
+                                       Index shard_bytes, const Metadata& metadata, const Companions& companions) {
   const std::vector<std::vector<OutputTensor>> shards = cut_into_shards(tensors, shard_bytes);
   const fs::path directory = anchored(path);
   create_folder(directory);
@@ -131,10 +168,14 @@ inline void write_directory(const fs::path& path, const Json& config, std::span<
     stale.erase(name);
     return files.emplace_back(directory / name, staging);
   };
-  const auto stage_json = [&](const char* name, const Json& json) {
-    stage(name).write(python_json(json));
+  const auto stage_text = [&](const std::string& name, std::string_view text) {
+    stage(name).write(text);
     files.back().flush();
   };
+  for (const auto& [name, contents] : companions) {
+    create_folder((directory / name).parent_path());
+    stage_text(name, contents);
+  }
   Json index;
   Index total = 0;
   for (std::size_t i = 0; i < shards.size(); ++i) {
@@ -146,8 +187,8 @@ inline void write_directory(const fs::path& path, const Json& config, std::span<
     }
   }
   index["metadata"]["total_size"] = total;
-  if (shards.size() > 1) stage_json(index_file, index);
-  stage_json("config.json", config);
+  if (shards.size() > 1) stage_text(index_file, python_json(index));
+  stage_text("config.json", python_json(config));
 
   for (StagedFile& file : files) file.rename();
   sync_folder(directory);  // The older model goes only once the new one is sure to stay.
@@ -158,5 +199,6 @@ inline void write_directory(const fs::path& path, const Json& config, std::span<
   }
   sync_folder(directory);
 }
+#endif
 
 }  // namespace canon::detail

@@ -103,31 +103,7 @@ struct FileTensor {
 class Safetensors {
  public:
   /// Maps the file and reads only its header. A damaged or truncated one is refused.
-  explicit Safetensors(const std::filesystem::path& path)
-      : source_(path.string()), file_(std::make_shared<detail::MappedFile>(path)) {
-    const std::string_view bytes = file_->bytes();
-    std::uint64_t length = 0;
-    std::memcpy(&length, bytes.data(), std::min(sizeof length, bytes.size()));
-    const bool has_header = bytes.size() > 8 && bytes[8] == '{';
-    if (!has_header || length > bytes.size() - 8) {
-      if (length > detail::max_json_bytes) detail::refuse_known_signature(bytes, source_, "safetensors");
-      require(bytes.size() > 8, source_, ": the file is truncated: it has only ", bytes.size(), " bytes");
-      require(has_header, source_, ": this is not a safetensors file");
-      detail::fail(source_, ": the file is truncated: its header runs past its ", bytes.size(), " bytes");
-    }
-    const Json header = detail::parse_json(bytes.substr(8, length), source_);
-    require(std::ssize(header) - (header.contains("__metadata__") ? 1 : 0) <= max_tensors, source_,
-            ": the file has more than ", max_tensors, " tensors");
-    const std::string_view data = bytes.substr(8 + length);
-    for (const auto& item : header.items()) {
-      if (item.key() == "__metadata__") {
-        read_metadata(item.value());
-      } else {
-        tensors_.emplace(item.key(), parse(item.key(), item.value(), data));
-      }
-    }
-    check_coverage(data);
-  }
+  explicit Safetensors(const std::filesystem::path& path);
 
   /// All of them, by name.
   const std::map<std::string, FileTensor>& tensors() const { return tensors_; }
@@ -140,58 +116,12 @@ class Safetensors {
   const std::map<std::string, std::string>& metadata() const { return metadata_; }
 
  private:
-  void read_metadata(const Json& object) {
-    for (const auto& item : object.items()) {
-      if (item.value().is_string()) metadata_.emplace(item.key(), item.value().get<std::string>());
-    }
-  }
+  void read_metadata(const Json& object);
 
-  FileTensor parse(const std::string& name, const Json& entry, std::string_view data) const {
-    FileTensor tensor{detail::join(source_, ": tensor ", detail::excerpt(name, 200)), {}, {}, {}, file_};
-    require(entry.is_object(), tensor.label, " is not described by an object");
-    const detail::Fields fields(entry, tensor.label + ": ");
-    const auto sizes = [&](const char* key) {
-      const auto is_size = [](const Json& item) {
-        return item.is_number_unsigned() && item.get<std::uint64_t>() < 1ULL << 56;
-      };
-      const bool is_list = fields.has(key) && entry[key].is_array() && entry[key].size() <= detail::max_rank;
-      fields.expect(is_list && std::all_of(entry[key].begin(), entry[key].end(), is_size), key, "a list of at most ",
-                    detail::max_rank, " sizes below 2^56");
-      return entry[key].get<TensorShape>();
-    };
-    tensor.dtype = fields.text("dtype", "");
-    fields.expect(detail::dtype_bytes(tensor.dtype) > 0, "dtype", "a known type");
-    tensor.shape = sizes("shape");
-    const TensorShape offsets = sizes("data_offsets");
-    fields.expect(offsets.size() == 2 && offsets[0] <= offsets[1], "data_offsets", "a start and an end");
-    require(offsets[1] <= std::ssize(data), tensor.label, " ends at byte ", offsets[1], " of ", data.size(),
-            ": the file is truncated");
-    auto bytes =
-        static_cast<double>(detail::dtype_bytes(tensor.dtype));  // An integer could overflow to the right size.
-    for (const Index size : tensor.shape) bytes *= static_cast<double>(std::max<Index>(size, 1));
-    fields.expect(bytes < 0x1p52, "shape", "of a size that a file can hold");
-    const Index expected = detail::element_count(tensor.shape) * detail::dtype_bytes(tensor.dtype);
-    require(expected == offsets[1] - offsets[0], tensor.label, " has ", offsets[1] - offsets[0], " bytes, but ",
-            tensor.dtype, " ", detail::shape_text(tensor.shape), " takes ", expected);
-    tensor.bytes = data.substr(offsets[0], expected);
-    return tensor;
-  }
+  FileTensor parse(const std::string& name, const Json& entry, std::string_view data) const;
 
   /// The format has every byte belong to exactly one tensor.
-  void check_coverage(std::string_view data) const {
-    std::multimap<const char*, const FileTensor*> by_start;
-    for (const auto& [name, tensor] : tensors_) {
-      if (!tensor.bytes.empty()) by_start.emplace(tensor.bytes.data(), &tensor);
-    }
-    const char* end = data.data();
-    for (const auto& [start, tensor] : by_start) {
-      require(start == end, tensor->label,
-              start < end ? " overlaps another tensor" : " follows bytes that belong to no tensor");
-      end += tensor->bytes.size();
-    }
-    require(end == data.data() + data.size(), source_, ": the last ", data.data() + data.size() - end,
-            " bytes belong to no tensor");
-  }
+  void check_coverage(std::string_view data) const;
 
   std::string source_;
   std::shared_ptr<const detail::MappedFile> file_;
@@ -229,25 +159,7 @@ struct OutputTensor {
 namespace detail {
 
 /// The start of a file whose tensors' bytes follow in their order.
-inline std::string safetensors_header(std::span<const OutputTensor> tensors, const Metadata& metadata = {}) {
-  Json header{{"__metadata__", metadata}};
-  header["__metadata__"]["format"] = "pt";
-  require(std::ssize(tensors) <= max_tensors, "a file can have at most ", max_tensors, " tensors, not ",
-          tensors.size());
-  Index end = 0;
-  for (const OutputTensor& tensor : tensors) {
-    require(tensor.shape.size() <= max_rank, "tensor ", tensor.name, " has more than ", max_rank, " dimensions");
-    require(!header.contains(tensor.name), "tensor ", tensor.name, " is written twice");
-    require(dtype_bytes(tensor.dtype) > 0, "tensor ", tensor.name, " has the unknown type ", tensor.dtype);
-    header[tensor.name] = {
-        {"dtype", tensor.dtype}, {"shape", tensor.shape}, {"data_offsets", {end, end + tensor.size_in_bytes()}}};
-    end += tensor.size_in_bytes();
-  }
-  std::string text = header.dump();
-  text.resize(round_up(std::ssize(text) + 8, 64) - 8, ' ');  // The data then starts on a cache line.
-  const std::uint64_t length = text.size();
-  return std::string(reinterpret_cast<const char*>(&length), sizeof length) + text;
-}
+std::string safetensors_header(std::span<const OutputTensor> tensors, const Metadata& metadata = {});
 
 inline void write_tensors(StagedFile& file, std::span<const OutputTensor> tensors) {
   for (const OutputTensor& tensor : tensors) {
@@ -272,5 +184,109 @@ inline void write_safetensors(const std::filesystem::path& path, std::span<const
   detail::stage_safetensors(file, tensors);
   file.commit();
 }
+
+#if CANON_DEFINES_PREBUILT_IO
+CANON_PREBUILT_IO Safetensors::Safetensors(const std::filesystem::path& path)
+    : source_(path.string()), file_(std::make_shared<detail::MappedFile>(path)) {
+  const std::string_view bytes = file_->bytes();
+  std::uint64_t length = 0;
+  std::memcpy(&length, bytes.data(), std::min(sizeof length, bytes.size()));
+  const bool has_header = bytes.size() > 8 && bytes[8] == '{';
+  if (!has_header || length > bytes.size() - 8) {
+    if (length > detail::max_json_bytes) detail::refuse_known_signature(bytes, source_, "safetensors");
+    require(bytes.size() > 8, source_, ": the file is truncated: it has only ", bytes.size(), " bytes");
+    require(has_header, source_, ": this is not a safetensors file");
+    detail::fail(source_, ": the file is truncated: its header runs past its ", bytes.size(), " bytes");
+  }
+  const Json header = detail::parse_json(bytes.substr(8, length), source_);
+  require(std::ssize(header) - (header.contains("__metadata__") ? 1 : 0) <= max_tensors, source_,
+          ": the file has more than ", max_tensors, " tensors");
+  const std::string_view data = bytes.substr(8 + length);
+  for (const auto& item : header.items()) {
+    if (item.key() == "__metadata__") {
+      read_metadata(item.value());
+    } else {
+      tensors_.emplace(item.key(), parse(item.key(), item.value(), data));
+    }
+  }
+  check_coverage(data);
+}
+
+CANON_PREBUILT_IO void Safetensors::read_metadata(const Json& object) {
+  for (const auto& item : object.items()) {
+    if (item.value().is_string()) metadata_.emplace(item.key(), item.value().get<std::string>());
+  }
+}
+
+CANON_PREBUILT_IO FileTensor Safetensors::parse(const std::string& name, const Json& entry,
+                                                std::string_view data) const {
+  FileTensor tensor{detail::join(source_, ": tensor ", detail::excerpt(name, 200)), {}, {}, {}, file_};
+  require(entry.is_object(), tensor.label, " is not described by an object");
+  const detail::Fields fields(entry, tensor.label + ": ");
+  const auto sizes = [&](const char* key) {
+    const auto is_size = [](const Json& item) {
+      return item.is_number_unsigned() && item.get<std::uint64_t>() < 1ULL << 56;
+    };
+    const bool is_list = fields.has(key) && entry[key].is_array() && entry[key].size() <= detail::max_rank;
+    fields.expect(is_list && std::all_of(entry[key].begin(), entry[key].end(), is_size), key, "a list of at most ",
+                  detail::max_rank, " sizes below 2^56");
+    return entry[key].get<TensorShape>();
+  };
+  tensor.dtype = fields.text("dtype", "");
+  fields.expect(detail::dtype_bytes(tensor.dtype) > 0, "dtype", "a known type");
+  tensor.shape = sizes("shape");
+  const TensorShape offsets = sizes("data_offsets");
+  fields.expect(offsets.size() == 2 && offsets[0] <= offsets[1], "data_offsets", "a start and an end");
+  require(offsets[1] <= std::ssize(data), tensor.label, " ends at byte ", offsets[1], " of ", data.size(),
+          ": the file is truncated");
+  auto bytes = static_cast<double>(detail::dtype_bytes(tensor.dtype));  // An integer could overflow to the right size.
+  for (const Index size : tensor.shape) bytes *= static_cast<double>(std::max<Index>(size, 1));
+  fields.expect(bytes < 0x1p52, "shape", "of a size that a file can hold");
+  const Index expected = detail::element_count(tensor.shape) * detail::dtype_bytes(tensor.dtype);
+  require(expected == offsets[1] - offsets[0], tensor.label, " has ", offsets[1] - offsets[0], " bytes, but ",
+          tensor.dtype, " ", detail::shape_text(tensor.shape), " takes ", expected);
+  tensor.bytes = data.substr(offsets[0], expected);
+  return tensor;
+}
+
+CANON_PREBUILT_IO void Safetensors::check_coverage(std::string_view data) const {
+  std::multimap<const char*, const FileTensor*> by_start;
+  for (const auto& [name, tensor] : tensors_) {
+    if (!tensor.bytes.empty()) by_start.emplace(tensor.bytes.data(), &tensor);
+  }
+  const char* end = data.data();
+  for (const auto& [start, tensor] : by_start) {
+    require(start == end, tensor->label,
+            start < end ? " overlaps another tensor" : " follows bytes that belong to no tensor");
+    end += tensor->bytes.size();
+  }
+  require(end == data.data() + data.size(), source_, ": the last ", data.data() + data.size() - end,
+          " bytes belong to no tensor");
+}
+
+namespace detail {
+
+CANON_PREBUILT_IO std::string safetensors_header(std::span<const OutputTensor> tensors, const Metadata& metadata) {
+  Json header{{"__metadata__", metadata}};
+  header["__metadata__"]["format"] = "pt";
+  require(std::ssize(tensors) <= max_tensors, "a file can have at most ", max_tensors, " tensors, not ",
+          tensors.size());
+  Index end = 0;
+  for (const OutputTensor& tensor : tensors) {
+    require(tensor.shape.size() <= max_rank, "tensor ", tensor.name, " has more than ", max_rank, " dimensions");
+    require(!header.contains(tensor.name), "tensor ", tensor.name, " is written twice");
+    require(dtype_bytes(tensor.dtype) > 0, "tensor ", tensor.name, " has the unknown type ", tensor.dtype);
+    header[tensor.name] = {
+        {"dtype", tensor.dtype}, {"shape", tensor.shape}, {"data_offsets", {end, end + tensor.size_in_bytes()}}};
+    end += tensor.size_in_bytes();
+  }
+  std::string text = header.dump();
+  text.resize(round_up(std::ssize(text) + 8, 64) - 8, ' ');  // The data then starts on a cache line.
+  const std::uint64_t length = text.size();
+  return std::string(reinterpret_cast<const char*>(&length), sizeof length) + text;
+}
+
+}  // namespace detail
+#endif
 
 }  // namespace canon

@@ -79,6 +79,11 @@ struct FieldReader {
       inside(key).read(value);
     }
   }
+  void operator()(const char* key, At& sites) const {
+    const std::optional<At> given = parse_sites(fields.text(key, to_string(sites)));
+    fields.expect(given.has_value(), key, sites_wanted);
+    sites = given.value_or(sites);
+  }
   void operator()(const char* key, std::vector<Index>& list) const {
     if (fields.has(key)) list = fields.integers(key, 0, max_repeats);
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <canon/io/safetensors.hpp>
+#include <charconv>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -21,7 +22,7 @@ struct TensorRule {
     Renamed,    ///< The tensor `memory` is stored as `file`.
     Joined,     ///< `memory` is the first slice of a parameter, and all its slices are stored as the one tensor `file`.
     Unused,     ///< Files may hold `file`, of `shape`, for each `{layer}`. It is saved as zeros, and never read.
-    Redundant,  ///< Files may hold any tensor that matches `file`. It is neither read nor saved.
+    Redundant,  ///< Files may hold any tensor that matches `file`. It is not read. Only save_tuned copies it.
   };
 
   std::string memory{};       ///< A pattern for names in the model's Layout.
@@ -29,6 +30,8 @@ struct TensorRule {
   Kind kind = Kind::Renamed;  ///< Says which of the other fields count.
   TensorShape shape{};        ///< Of an unused tensor.
   Index stack = 0;            ///< If positive, a joined matrix is stored as [stack, rows / stack, inputs].
+  /// If there are any, a renamed or joined tensor must be in one of these layers, as `{layer}` gives it.
+  std::vector<Index> layers{};
 };
 
 namespace detail {
@@ -58,6 +61,14 @@ inline std::optional<Captures> match_name(std::string_view pattern, std::string_
     }
   }
   return pattern.empty() && name.empty() ? std::optional(captures) : std::nullopt;
+}
+
+inline bool is_for_layer(const TensorRule& rule, const Captures& captures) {
+  const auto layer = std::ranges::find(captures, "{layer}", &Captures::value_type::first);
+  if (rule.layers.empty() || layer == captures.end()) return true;
+  Index number = -1;
+  std::from_chars(layer->second.data(), layer->second.data() + layer->second.size(), number);
+  return std::ranges::find(rule.layers, number) != rule.layers.end();
 }
 
 inline std::string filled_name(const std::string& pattern, const Captures& captures) {
@@ -92,7 +103,7 @@ struct TensorNames {
     const TensorRule* found = nullptr;
     for (const TensorRule& rule : rules) {
       const std::optional<Captures> captures = match_name(rule.memory, memory);
-      if (!captures) continue;
+      if (!captures || !is_for_layer(rule, *captures)) continue;
       if (found != nullptr) fail("tensor ", memory, " matches two rules: ", found->memory, " and ", rule.memory);
       found = &rule;
       name = filled_name(rule.file, *captures);

@@ -8,6 +8,7 @@
 #include <canon/io/signatures.hpp>
 #include <charconv>
 #include <cmath>
+#include <cstring>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -58,6 +59,15 @@ inline std::vector<Token> parse_ids(std::string_view text, const std::string& so
   return ids;
 }
 
+/// The same for a whole file, which may turn out not to be text.
+inline std::vector<Token> decimal_ids(std::string_view file, const std::string& source) {
+  refuse_known_signature(file, source, "a list of ids");
+  if (file.starts_with("\xff\xfe") || file.starts_with("\xfe\xff")) refuse_binary(file, source, "a list of ids");
+  require(file.find('\0') == std::string_view::npos, source,
+          ": this is not UTF-8 text; for binary ids, set format to u16 or u32, or to i64 for NumPy's default type");
+  return parse_ids(file, source);
+}
+
 /// Integers of one width, side by side.
 struct PackedIds {
   std::string_view bytes{};
@@ -75,6 +85,29 @@ struct PackedIds {
     return static_cast<std::int64_t>(bits << spare) >> spare;
   }
 };
+
+template <class Bits>
+std::uint64_t largest_word(std::string_view bytes) {
+  Bits largest = 0;
+  for (std::size_t at = 0; at + sizeof(Bits) <= bytes.size(); at += sizeof(Bits)) {
+    Bits word = 0;
+    std::memcpy(&word, bytes.data() + at, sizeof word);
+    largest = std::max(largest, word);
+  }
+  return largest;
+}
+
+/// The largest id, where a negative one counts as larger than any other.
+inline std::uint64_t largest_id(const PackedIds& ids) {
+  std::uint64_t largest = 0;
+  if (ids.is_big_endian || (ids.is_signed && ids.width < 4)) {
+    for (Index at = 0; at < ids.size(); ++at) largest = std::max(largest, static_cast<std::uint64_t>(ids[at]));
+    return largest;
+  }
+  if (ids.width == 1) return largest_word<std::uint8_t>(ids.bytes);
+  if (ids.width == 2) return largest_word<std::uint16_t>(ids.bytes);
+  return ids.width == 4 ? largest_word<std::uint32_t>(ids.bytes) : largest_word<std::uint64_t>(ids.bytes);
+}
 
 /// Refuses data that is not as long as a header says. `count` is a double so that no header can overflow it.
 inline void check_id_count(const PackedIds& ids, double count, const std::string& source) {
@@ -157,13 +190,16 @@ inline std::optional<PackedIds> ids_after_header(std::string_view file, const st
 /// A shorter file of bare ids could have any pattern by chance.
 inline constexpr Index fewest_telling_ids = 8;
 
+/// How much of the start of a corpus of bare ids is searched for such patterns.
+inline constexpr Index examined_id_bytes = Index{4} << 20;
+
 /// The width in bytes that a file of bare ids shows itself to have, or 0 if it does not show one.
 ///
 /// The file is read as pairs of 16-bit halves. Ids are far smaller than their type allows, so in wide ids the upper
 /// halves are all zero, or nearly so for a vocabulary past 65,536. No text has that pattern in every second token.
-inline Index evident_width(std::string_view file) {
-  const PackedIds halves{.bytes = file, .width = 2};
-  const Index pairs = std::min(halves.size() / 2, Index{1} << 20);
+inline Index evident_width(std::string_view file, Index examined_bytes) {
+  const PackedIds halves{.bytes = file.substr(0, examined_bytes), .width = 2};
+  const Index pairs = halves.size() / 2;
   std::int64_t largest_lower = 0;
   std::int64_t largest_upper = 0;
   Index nonzero_uppers = 0;
@@ -202,23 +238,24 @@ bool holds_whole_floats(std::string_view file) {
   return nonzero >= fewest_telling_ids;
 }
 
-/// Little-endian ids with no header. Refuses a file that shows itself to be anything else.
-inline PackedIds bare_ids(std::string_view file, Index width, const std::string& source) {
+/// Little-endian ids with no header. Refuses a file whose start shows it to be anything else.
+inline PackedIds bare_ids(std::string_view file, Index width, Index examined_bytes, const std::string& source) {
+  const std::string_view start = file.substr(0, examined_bytes);
   if (file.starts_with("PK\x03\x04") || file.starts_with("\x1f\x8b\x08"))
     refuse_known_signature(file, source, "a list of ids");
   const auto is_decimal = [](char letter) {
     return std::string_view("0123456789.e+").find(letter) != std::string_view::npos ||
            id_separators.find(letter) != std::string_view::npos;
   };
-  require(!std::ranges::all_of(file, is_decimal), source, ": the ids here are text; set format to decimal");
+  require(!std::ranges::all_of(start, is_decimal), source, ": the ids here are text; set format to decimal");
   const auto is_utf16_decimal = [&](char letter) { return letter == '\0' || is_decimal(letter); };
-  require(!file.starts_with("\xff\xfe") || !std::ranges::all_of(file.substr(2), is_utf16_decimal), source,
+  require(!file.starts_with("\xff\xfe") || !std::ranges::all_of(start.substr(2), is_utf16_decimal), source,
           ": the ids here are UTF-16 text; save it as UTF-8, and set format to decimal");
-  require(!holds_whole_floats<float, std::uint32_t>(file) && !holds_whole_floats<double, std::uint64_t>(file), source,
+  require(!holds_whole_floats<float, std::uint32_t>(start) && !holds_whole_floats<double, std::uint64_t>(start), source,
           ": the ids here are floats; write them as ids.astype('uint32'), and set format to u32");
 
   const auto format_name = [](Index bytes) { return bytes == 2 ? "u16" : bytes == 4 ? "u32" : "i64"; };
-  const Index evident = evident_width(file);
+  const Index evident = evident_width(file, examined_bytes);
   require(evident == 0 || evident == width, source, ": the ids here look ", 8 * evident, " bits wide, not ", 8 * width,
           "; set format to ", format_name(evident), ". If they are ", format_name(width),
           " after all, save them as a .npy file");

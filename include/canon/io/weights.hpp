@@ -22,6 +22,8 @@ class TensorSet {
     require(std::ssize(tensors_) <= max_tensors, source_, ": the shards have more than ", max_tensors, " tensors");
   }
   void ignore(const std::string& name) { tensors_.erase(name); }
+  /// Adds a tensor, or replaces the one of that name.
+  void put(const std::string& name, const FileTensor& tensor) { tensors_.insert_or_assign(name, tensor); }
 
   const std::map<std::string, FileTensor>& all() const { return tensors_; }
   const FileTensor* find(const std::string& name) const {

@@ -9,7 +9,7 @@ namespace canon {
 
 /// What a variant of Canon is told about the site that it is built for.
 struct CanonPlace {
-  At site = At::A;  ///< One of A to D.
+  At site = At::A;  ///< One site.
   Index width = 0;  ///< The channels of its input, and of its output.
 };
 
@@ -47,9 +47,10 @@ class VariantSite {
  public:
   VariantSite(const Scope& scope, At site, Index width, const typename P::Options& options) : site_(site) {
     const CanonPlace place{.site = site, .width = width};
-    if (contains(options.sites, site)) layer_.emplace(variant_scope(scope, place, variant_name<P>()), place, options);
+    if (overlap(options.sites, site)) layer_.emplace(variant_scope(scope, place, variant_name<P>()), place, options);
   }
 
+  explicit operator bool() const { return layer_.has_value(); }
   auto operator()(auto& ctx, auto x) const { return layer_ ? run_variant(ctx, site_, x, *layer_) : x; }
 
  private:

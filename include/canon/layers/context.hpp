@@ -23,6 +23,7 @@ struct Context {
   double auxiliary_weight = 1;           ///< Multiplies what they add, and its gradient.
   bool recompute = false;                ///< As in BackpropOptions.
   detail::Observer<T>* observer = nullptr;
+  Tensor<T> mixer_input{};  ///< What the latest mixer was given, for the Canon sites inside it and after it.
 
   /// True if a backward pass follows.
   bool training() const { return tape != nullptr; }

@@ -22,10 +22,14 @@ template <class Enum>
 inline constexpr std::array<const char*, 0> stored_names{};
 /// The spellings of Activation.
 template <>
-inline constexpr std::array stored_names<Activation>{"silu", "gelu", "squared_relu", "sigmoid", "relu", "gelu_tanh"};
+inline constexpr std::array stored_names<Activation>{"silu", "gelu",      "squared_relu", "sigmoid",
+                                                     "relu", "gelu_tanh", "identity"};
 /// The spellings of RopePairs.
 template <>
 inline constexpr std::array stored_names<RopePairs>{"halves", "adjacent"};
+/// The spellings of RopeBlend.
+template <>
+inline constexpr std::array stored_names<RopeBlend>{"llama3", "yarn", "unrounded_yarn"};
 
 namespace detail {
 

@@ -13,7 +13,7 @@ namespace canon {
 /// Chooses parameters. An empty one chooses all of them.
 using ParamFilter = std::function<bool(const ParamEntry&)>;
 
-/// A ParamFilter for Canon A to D.
+/// A ParamFilter for the tensors of Canon's sites.
 inline bool canon_only(const ParamEntry& entry) { return entry.canon; }
 
 /// Gradients in one buffer, zero at first. Backward passes add to them.

@@ -12,7 +12,7 @@ namespace canon {
 struct TokenMixerSlot {};
 /// For what mixes the channels of each token, such as SwiGlu.
 struct ChannelMixerSlot {};
-/// For what runs at the sites A to D, such as Canon. See CanonVariant.
+/// For what runs at the sites of At, such as Canon. See CanonVariant.
 struct CanonSlot {};
 /// For what joins a sublayer's output to the stream, such as Residual.
 struct ResidualSlot {};

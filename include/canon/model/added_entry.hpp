@@ -34,7 +34,7 @@ struct PartArguments {
 /// A policy that has been built, with its answers to what a block asks.
 struct AddedObject {
   std::shared_ptr<const void> policy{};
-  Index site_width = 0;
+  InnerWidths site_widths{};
   bool is_active = true;
   op::DistanceRule rule{};
   op::Rotation rotation{};
@@ -72,7 +72,9 @@ AddedObject build_added(const Scope& scope, const PartArguments& arguments, cons
     return {.policy = std::make_shared<const P>(scope, arguments.place, options)};
   } else {
     const auto policy = std::make_shared<const P>(scope, options);
-    return {.policy = policy, .site_width = site_width_of(*policy), .is_active = is_active(*policy)};
+    return {.policy = policy,
+            .site_widths = {.inner = site_width_of(*policy), .key_value = key_value_width_of(*policy)},
+            .is_active = is_active(*policy)};
   }
 }
 

@@ -6,11 +6,11 @@
 
 namespace canon::detail {
 
-class AnySite;
+struct AnyInnerSite;
 
 /// `site` is null unless the policy is a mixer.
 template <class T, class D>
-using AddedRunner = Tensor<T> (*)(const void* policy, Context<T, D>&, Tensor<T> x, const AnySite* site);
+using AddedRunner = Tensor<T> (*)(const void* policy, Context<T, D>&, Tensor<T> x, const AnyInnerSite* site);
 
 /// A policy of the user's own, with its type erased. It has the members of every part, and a block calls those of one.
 class AddedLayer {
@@ -19,7 +19,8 @@ class AddedLayer {
       : spec_(spec), object_(entry_of(spec, part).build(scope, arguments, spec)) {}
 
   const AddedSpec& describe() const { return spec_; }
-  Index site_width() const { return object_.site_width; }
+  Index site_width() const { return object_.site_widths.inner; }
+  Index key_value_width() const { return object_.site_widths.key_value; }
   explicit operator bool() const { return object_.is_active; }
   op::DistanceRule rule() const { return object_.rule; }
   op::Rotation rotation() const { return object_.rotation; }
@@ -29,7 +30,7 @@ class AddedLayer {
     return runner<T, D>()(object_.policy.get(), ctx, x, nullptr);
   }
   template <class T, class D>
-  Tensor<T> operator()(Context<T, D>& ctx, Tensor<T> x, const AnySite& site) const {
+  Tensor<T> operator()(Context<T, D>& ctx, Tensor<T> x, const AnyInnerSite& site) const {
     return runner<T, D>()(object_.policy.get(), ctx, x, &site);
   }
 
@@ -69,13 +70,14 @@ class AnySite {
  public:
   AnySite(const Scope& scope, At site, Index width, const AnyCanon& canon)
       : site_(site), library_(scope, site, width, canon.settings) {
-    if (!canon.variant || !contains(sites_of(*canon.variant), site)) return;
+    if (!canon.variant || !overlap(sites_of(*canon.variant), site)) return;
     const CanonPlace place{.site = site, .width = width};
     variant_ =
         std::make_shared<const AddedLayer>(BlockPart::Canon, variant_scope(scope, place, canon.variant->name.c_str()),
                                            PartArguments{.place = place}, *canon.variant);
   }
 
+  explicit operator bool() const { return library_ || variant_; }
   const Conv* fusable() const { return library_.fusable(); }
 
   template <class T, class D>
@@ -85,12 +87,16 @@ class AnySite {
 
  private:
   At site_;
-  CanonLayer library_;
+  AnyFormLayer library_;
   std::shared_ptr<const AddedLayer> variant_;
 };
 
+struct AnyInnerSite : WithKeyValueSites<AnySite> {
+  using WithKeyValueSites::WithKeyValueSites;
+};
+
 template <class P, class T, class D>
-Tensor<T> run_added(const void* erased, Context<T, D>& ctx, Tensor<T> x, [[maybe_unused]] const AnySite* site) {
+Tensor<T> run_added(const void* erased, Context<T, D>& ctx, Tensor<T> x, [[maybe_unused]] const AnyInnerSite* site) {
   const P& policy = *static_cast<const P*>(erased);
   if constexpr (Mixer<P>) {
     return policy(ctx, x, *site);

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 #include <canon/core/error.hpp>
-#include <canon/layers/description.hpp>
+#include <canon/layers/sites.hpp>
 #include <cstddef>
 #include <memory>
 #include <string>
@@ -132,7 +132,10 @@ template <class Value>
 Value member_from(const AddedOption& option, const std::string& policy) {
   const auto* stored = std::get_if<StoredAs<Value>>(&option.value);
   if (stored == nullptr) fail(policy, ": ", option.key, " has a value of the wrong kind");
-  if constexpr (std::is_enum_v<Value>) {
+  if constexpr (std::same_as<Value, At>) {
+    if (const std::optional<At> sites = parse_sites(*stored)) return *sites;
+    fail(policy, ": ", option.key, " is \"", stored->substr(0, 80), "\", but must be ", sites_wanted);
+  } else if constexpr (std::is_enum_v<Value>) {
     std::string choices;
     for (std::size_t i = 0; i < stored_names<Value>.size(); ++i) {
       if (*stored == stored_names<Value>[i]) return static_cast<Value>(i);

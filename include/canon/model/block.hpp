@@ -3,6 +3,7 @@
 
 #include <canon/layers/canon_variant.hpp>
 #include <canon/layers/channel_mixers/mlp.hpp>
+#include <canon/layers/read_rows.hpp>
 #include <canon/layers/residuals/residual.hpp>
 #include <canon/layers/sublayer.hpp>
 #include <canon/layers/token_mixers/attention.hpp>
@@ -53,6 +54,11 @@ struct NoPart {
   auto operator()(auto&, const auto& stream) const { return stream; }
 };
 
+template <class Sites, At... Site>
+constexpr bool has_library_canon = ((std::derived_from<typename Sites::template Layer<Site>, CanonLayer> ||
+                                     std::same_as<typename Sites::template Layer<Site>, EmptySite>) &&
+                                    ...);
+
 /// The type that `Block<...>` names, with its policies in one order.
 template <class Token, class Channel, class Sites, class Scheme, class Memory = NoMemory>
 class BasicBlock {
@@ -75,7 +81,7 @@ class BasicBlock {
   CanonSettings canon() const {
     CanonSettings settings{.sites = At::None};
     if constexpr (!HoldsVariant<Sites>) settings = canon_;
-    if (!has_channel_mixer) settings.sites = settings.sites & At::AB;
+    if (!has_channel_mixer) settings.sites = settings.sites & token_half_sites;
     return settings;
   }
   const Scheme& scheme() const { return first_.scheme(); }
@@ -89,24 +95,44 @@ class BasicBlock {
 
   template <class T, class D>
   Tensor<T> operator()(Context<T, D>& ctx, const Tensor<T>& stream) const {
-    return second_(ctx, first_(ctx, memory_(ctx, stream)));
+    return run(ctx, stream, ReadRows::All);
+  }
+  template <class T, class D>
+  Tensor<T> run(Context<T, D>& ctx, const Tensor<T>& stream, [[maybe_unused]] detail::ReadRows read) const {
+    const Tensor<T> mixed = first_(ctx, memory_(ctx, stream));
+    if constexpr (has_plain_mlp_half) {
+      return detail::run_mlp_half(second_, ctx, mixed, canon_, read);
+    } else {
+      return second_(ctx, mixed);
+    }
   }
 
  private:
   friend struct BlockAccess;
 
+  static constexpr bool has_plain_mlp_half = std::derived_from<Channel, AnyMlp> && opens_branch<Channel> &&
+                                             std::same_as<Scheme, Residual> &&
+                                             has_library_canon<Sites, At::C, At::D, At::M> && !HoldsVariant<Sites>;
+
   using CanonOptions = std::conditional_t<HoldsVariant<Sites>, typename Sites::Options, CanonSettings>;
-  template <class M, At Outer, At Inner>
-  using Half = detail::Sublayer<M, typename Sites::template Layer<Outer>, typename Sites::template Layer<Inner>, Scheme,
-                                CanonOptions>;
+  template <At Site>
+  using LayerAt = typename Sites::template Layer<Site>;
+  using TokenSites =
+      std::conditional_t<std::same_as<LayerAt<At::K>, EmptySite> && std::same_as<LayerAt<At::V>, EmptySite>,
+                         LayerAt<At::B>, WithKeyValueSites<LayerAt<At::B>, LayerAt<At::K>, LayerAt<At::V>>>;
+  using TokenHalf = Sublayer<Token, LayerAt<At::A>, TokenSites, Scheme, CanonOptions, LayerAt<At::O>>;
+  using ChannelHalf = Sublayer<Channel, LayerAt<At::C>, LayerAt<At::D>, Scheme, CanonOptions, LayerAt<At::M>>;
 
   CanonOptions canon_;
-  Half<Token, At::A, At::B> first_;
-  std::conditional_t<has_channel_mixer, Half<Channel, At::C, At::D>, NoPart> second_;
+  TokenHalf first_;
+  std::conditional_t<has_channel_mixer, ChannelHalf, NoPart> second_;
   detail::MemorySublayer<Memory> memory_;
   // A config holds an added policy's options as they were given.
   [[no_unique_address]] std::conditional_t<Added<Token> || Added<Channel> || Added<Memory>, Options, NoPart> given_;
 };
+
+template <class... Policies>
+inline constexpr bool skips_unread_rows<BasicBlock<Policies...>> = true;
 
 /// What describing a block needs of it, beside its public members.
 struct BlockAccess {
@@ -141,6 +167,7 @@ struct ResolveBlock {
   // As plain values, which spares the reader the compiler's account of each concept.
   static constexpr bool constructible = Mixer<Token> && (no_channel_mixer || Mixer<Channel>);
   static constexpr bool holds_b = HasSite<Token>;
+  static constexpr bool holds_kv = HasKeyValueSites<Token>;
   static constexpr bool holds_d = no_channel_mixer || HasSite<Channel>;
   static constexpr int positions = (0 + ... + Position<Policies>);
 
@@ -162,9 +189,11 @@ struct ResolveBlock {
                 "CanonPlace, Options)");
   static_assert(!contains(Sites::required_sites, At::B) || holds_b,
                 "canon: this token mixer has no place for Canon-B; drop At::B, or give the mixer site_width()");
+  static_assert(!overlap(Sites::required_sites, At::KV) || holds_kv,
+                "canon: only Attention has a place for Canon-K and Canon-V");
   static_assert(!contains(Sites::required_sites, At::D) || holds_d,
                 "canon: this channel mixer has no place for Canon-D (experts do not see a token's neighbours); use "
-                "Canon<At::ABC>");
+                "Canon<At::ABC>, or At::M in place of D");
 
   using Type = BasicBlock<Token, Channel, Sites, Scheme, Memory>;
 };

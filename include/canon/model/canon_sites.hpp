@@ -15,7 +15,7 @@ namespace canon {
 template <class T>
 struct CanonTaps {
   Index layer = 0;       ///< The block, counting from 0.
-  At site = At::A;       ///< One of A to D.
+  At site = At::A;       ///< One site.
   View<const T> taps{};  ///< [K, C], oldest first.
   View<const T> bias{};  ///< [1, C], optional.
   bool residual = true;  ///< The input is added to the convolution.
@@ -23,7 +23,7 @@ struct CanonTaps {
 };
 
 /// Every Canon layer of a model, in the order that a token meets them. They point into `weights`. A model with
-/// a CanonVariant is refused, since taps do not say what that computes.
+/// a CanonVariant, or with shared or dynamic taps, is refused, since one row of taps for each lag does not describe it.
 template <Model M, class T, class Device>
 std::vector<CanonTaps<T>> canon_taps(const M& model, const Parameters<T, Device>& weights) {
   detail::check_same_parameters(model.layout(), weights.layout(), "weights");
@@ -35,6 +35,9 @@ std::vector<CanonTaps<T>> canon_taps(const M& model, const Parameters<T, Device>
   for (Index layer = 0; layer < model.layers(); ++layer) {
     CanonSettings settings;
     model.visit(layer, [&](const auto& block) { settings = block.canon(); });
+    if (!settings.layers.has(layer)) continue;
+    require(settings.sites == At::None || detail::other_forms(settings) == 0,
+            "canon_taps: the model has shared or dynamic taps, which only its own layers can run");
     const auto add = [&](At site, const std::string& scope) {
       if (!contains(settings.sites, site)) return;
       const auto tensor = [&](const char* name) {
@@ -50,7 +53,13 @@ std::vector<CanonTaps<T>> canon_taps(const M& model, const Parameters<T, Device>
     };
     for (const detail::SublayerPlace& place : {detail::token_sublayer, detail::channel_sublayer}) {
       add(place.outer, "");
-      add(place.inner, detail::join(".", place.mixer));
+      const std::string mixer = detail::join(".", place.mixer);
+      if (place.inner == At::B) {
+        add(At::K, mixer);
+        add(At::V, mixer);
+      }
+      add(place.inner, mixer);
+      add(place.last, "");
     }
   }
   return all;
@@ -148,7 +157,7 @@ class CanonSites : public detail::SlotKeeper<T, Device> {
   static std::pair<Index, At> place_of(const CanonTaps<T>& entry) { return {entry.layer, entry.site}; }
   /// "?" for anything but one site.
   static const char* letter(At site) {
-    return site == At::A ? "A" : site == At::B ? "B" : site == At::C ? "C" : site == At::D ? "D" : "?";
+    return std::has_single_bit(static_cast<unsigned>(site)) ? detail::stored_name(site) : "?";
   }
 
   Index find(Index layer, At site) const {
@@ -161,7 +170,7 @@ class CanonSites : public detail::SlotKeeper<T, Device> {
       arguments.expect(condition, "Canon-", letter(entry.site), " of layer ", entry.layer, pieces...);
     };
     const auto [data, rows, cols, stride] = entry.taps;
-    expect(*letter(entry.site) != '?', " must name one of the sites A to D");
+    expect(*letter(entry.site) != '?', " must name one of the sites A to D, K, V, O and M");
     expect(rows >= 1 && rows <= max_repeats && cols >= 1 && cols <= max_dimension, " has ", rows, " taps of ", cols,
            " channels");
     expect(!arguments.passed() || rows * cols < (Index{1} << 44) / batch, " needs more state than any machine holds");

@@ -102,11 +102,6 @@ bool memory_is_as_described(const M& memory) {
   return InheritsCall<M, Base, Activations>;
 }
 
-template <class Sites, At... Site>
-constexpr bool has_library_canon = ((std::same_as<typename Sites::template Layer<Site>, CanonLayer> ||
-                                     std::same_as<typename Sites::template Layer<Site>, EmptySite>) &&
-                                    ...);
-
 /// The part of a block of type B that computes something other than its description, or null if there is none.
 template <class B, class Token, class Channel, class Sites, class Scheme, class Memory>
 const char* changed_part(const BasicBlock<Token, Channel, Sites, Scheme, Memory>& block) {

@@ -10,6 +10,16 @@ namespace canon {
 template <class M>
 concept Model = std::derived_from<M, detail::ModelBase>;
 
+namespace detail {
+
+/// False for a type that derives from one, whose own operator() must run.
+template <class M>
+inline constexpr bool is_language_model = false;
+template <class S>
+inline constexpr bool is_language_model<LanguageModel<S>> = true;
+
+}  // namespace detail
+
 /// Refers to a model, which must outlive it but may move.
 template <class T, class Device = Cpu>
 class ModelRef {
@@ -38,12 +48,21 @@ class ModelRef {
   const detail::ModelBase* address() const { return model_.get(); }
 
   /// Runs the blocks.
-  Tensor<T> operator()(Context<T, Device>& ctx, Tensor<T> x) const { return run_(*model_, ctx, x); }
+  Tensor<T> operator()(Context<T, Device>& ctx, Tensor<T> x) const { return run_blocks(ctx, x, detail::ReadRows::All); }
+  // The same, but rows that are not read may be left unfinished.
+  Tensor<T> run_blocks(Context<T, Device>& ctx, Tensor<T> x, detail::ReadRows read) const {
+    return run_(*model_, ctx, x, read);
+  }
 
  private:
   template <class M>
-  static Tensor<T> run(const detail::ModelBase& model, Context<T, Device>& ctx, Tensor<T> x) {
-    return static_cast<const M&>(model)(ctx, x);
+  static Tensor<T> run(const detail::ModelBase& model, Context<T, Device>& ctx, Tensor<T> x,
+                       [[maybe_unused]] detail::ReadRows read) {
+    if constexpr (detail::is_language_model<M>) {
+      return static_cast<const M&>(model).run_blocks(ctx, x, read);
+    } else {
+      return static_cast<const M&>(model)(ctx, x);
+    }
   }
 
   template <class M>
@@ -53,7 +72,7 @@ class ModelRef {
 
   detail::links::Link<const detail::ModelBase> model_;
   const detail::TokenEnds& (*ends_)(const detail::ModelBase&) = nullptr;
-  Tensor<T> (*run_)(const detail::ModelBase&, Context<T, Device>&, Tensor<T>);
+  Tensor<T> (*run_)(const detail::ModelBase&, Context<T, Device>&, Tensor<T>, detail::ReadRows);
 };
 
 }  // namespace canon

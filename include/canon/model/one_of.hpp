@@ -74,11 +74,14 @@ struct AnyMixer : OneOf<List> {
   Index site_width() const {
     return this->visit([](const auto& mixer) { return site_width_of(mixer); });
   }
-  auto operator()(auto& ctx, auto x, const AnySite& site) const {
+  Index key_value_width() const {
+    return this->visit([](const auto& mixer) { return key_value_width_of(mixer); });
+  }
+  auto operator()(auto& ctx, auto x, const AnyInnerSite& site) const {
     return this->visit([&](const auto& mixer) { return mixer(ctx, x, site); });
   }
   template <class T>
-  OpenBranch<T> open_branch(auto& ctx, Tensor<T> x, const AnySite& site) const {
+  OpenBranch<T> open_branch(auto& ctx, Tensor<T> x, const AnyInnerSite& site) const {
     return this->visit([&](const auto& mixer) { return detail::open_branch_of(mixer, ctx, x, site); });
   }
 };

@@ -8,6 +8,7 @@
 #include <canon/layers/memory/engram.hpp>
 #include <canon/layers/positions/alibi.hpp>
 #include <canon/layers/token_mixers/gated_delta_net.hpp>
+#include <canon/layers/token_mixers/gated_short_conv.hpp>
 #include <canon/layers/token_mixers/gla.hpp>
 #include <canon/layers/token_mixers/mamba1.hpp>
 #include <canon/layers/token_mixers/mamba2.hpp>
@@ -16,8 +17,8 @@
 namespace canon::detail {
 
 using Positions = PolicyList<BlockPart::Position, Rope, Nope, Alibi, HardAlibi>;
-using TokenMixers =
-    PolicyList<BlockPart::TokenMixer, Attention<AnyPosition<Positions>>, Gla, GatedDeltaNet, Mamba2, Mamba1>;
+using TokenMixers = PolicyList<BlockPart::TokenMixer, Attention<AnyPosition<Positions>>, Gla, GatedDeltaNet, Mamba2,
+                               Mamba1, GatedShortConv>;
 using ChannelMixers = PolicyList<BlockPart::ChannelMixer, AnyMlp, AnyExperts, AbsentChannelMixer>;
 using Memories = PolicyList<BlockPart::Memory, NoMemory, Engram, Bigram, PleNgrammer>;
 

@@ -42,7 +42,7 @@ class Registry {
   }
 
   /// Adds a format of checkpoints. It is defined in <canon/io.hpp>. Its model_type must be new.
-  inline void add(const Family& family);
+  void add(const Family& family);
 
   /// A policy that has been added, as a part of a BlockSpec.
   template <class P>

@@ -78,7 +78,8 @@ class Session : public detail::SlotKeeper<T, Device> {
   }
 
   /// A ragged batch: any sequences of any lengths, each continuing the slot that it names. If one is empty, there can
-  /// be no logits for the last tokens alone.
+  /// be no logits for the last tokens alone. One with no_slot starts from nothing. If it has more than batch ×
+  /// max_chunk tokens it can only be padding, whose outputs mean nothing.
   void forward(std::span<const Token> tokens, View<T> logits, const Sequences& sequences, Status* status = nullptr) {
     run_tokens(tokens, true, logits, sequences, status);
   }
@@ -212,7 +213,8 @@ class Session : public detail::SlotKeeper<T, Device> {
   void run_tokens(std::span<const Token> tokens, bool on_host, View<T> logits, const Sequences& sequences,
                   Status* status);
 
-  /// Cuts a call into pieces that fit the workspace, and moves the positions on after each.
+  /// Cuts a call into pieces that fit the workspace, and moves the positions on after each. A sequence with no
+  /// slot waits for the next piece rather than be cut, if it fits there.
   void for_pieces(const Sequences& sequences, Index rows, const auto& body) {
     this->watch_for_capture();
     for (Piece piece; piece.first_row < rows;
@@ -221,6 +223,7 @@ class Session : public detail::SlotKeeper<T, Device> {
       for (; count < batch() && piece.rows < max_rows_ && piece.first_sequence + count < sequences.count(); ++count) {
         const Sequence sequence = sequences.at(piece.first_sequence + count, rows);
         const Index end = sequence.first + sequence.length - piece.first_row;
+        if (sequence.slot == no_slot && end > max_rows_ && sequence.length <= max_rows_) break;
         piece_offsets_[count + 1] = piece.rows = std::min(end, max_rows_);
         piece_slots_[count] = sequence.slot;
         piece.finished += end <= max_rows_ ? 1 : 0;
@@ -291,7 +294,9 @@ void Session<T, Device>::run_tokens(std::span<const Token> tokens, bool on_host,
   for_pieces(sequences, rows, [&](Context<T, Device>& ctx, const Piece& piece) {
     const auto ids = tokens.subspan(piece.first_row, piece.rows);
     ctx.tokens = on_host ? ctx.upload(ids) : ids.data();
-    const Tensor<T> hidden = model_(ctx, ends.embed(ctx, piece.rows));
+    const bool reads_last_row = (last_only || !logits) && ctx.sequences.count() == 1;
+    const Tensor<T> hidden = model_.run_blocks(ctx, ends.embed(ctx, piece.rows),
+                                               reads_last_row ? detail::ReadRows::Last : detail::ReadRows::All);
     if (logits && !last_only) ends.logits(ctx, hidden, {logits.row_range(piece.first_row, piece.rows)});
     if (!last_only || piece.finished == 0) return;
     const Tensor<T> last = ctx.tensor(piece.finished, hidden.cols());

@@ -43,7 +43,7 @@ namespace detail {
 
 /// Clears the settings that have no effect, so that equal blocks have equal specs.
 BlockSpec normalized(std::same_as<BlockSpec> auto spec) {
-  if (std::holds_alternative<NoChannelMixer::Options>(spec.mlp)) spec.canon.sites = spec.canon.sites & At::AB;
+  if (std::holds_alternative<NoChannelMixer::Options>(spec.mlp)) spec.canon.sites = spec.canon.sites & token_half_sites;
   if (spec.canon.sites == At::None) spec.canon = {.sites = At::None};
   return spec;
 }

@@ -4,6 +4,7 @@
 #include <canon/core/finite.hpp>
 #include <canon/core/link.hpp>
 #include <canon/layers/memory/requests.hpp>
+#include <canon/layers/read_rows.hpp>
 #include <canon/layers/residuals/residual.hpp>
 #include <canon/model/schedule.hpp>
 #include <cmath>
@@ -123,10 +124,21 @@ class Stack : public detail::ModelBase {
   /// Runs the blocks. Unless the context is training, `x` is overwritten.
   template <class T, class D>
   Tensor<T> operator()(Context<T, D>& ctx, Tensor<T> x) const {
+    return run_blocks(ctx, x, detail::ReadRows::All);
+  }
+  // The same, but rows that are not read may be left unfinished.
+  template <class T, class D>
+  Tensor<T> run_blocks(Context<T, D>& ctx, Tensor<T> x, detail::ReadRows read) const {
     require(ctx.tokens != nullptr || !layout().has_tables(), "this model's memory needs tokens, not only activations");
     blocks_.visit(0, [&](const auto& block) { x = block.scheme().expand(ctx, x); });
     for (Index i = 0; i < layers(); ++i) {
-      blocks_.visit(i, [&](const auto& block) { x = block(ctx, x); });
+      blocks_.visit(i, [&]<class B>(const B& block) {
+        if constexpr (detail::skips_unread_rows<B>) {
+          x = block.run(ctx, x, i + 1 == layers() ? read : detail::ReadRows::All);
+        } else {
+          x = block(ctx, x);
+        }
+      });
       if (ctx.observer != nullptr) show(ctx, i, x);
     }
     return collapse(ctx, x);

@@ -18,7 +18,7 @@ inline std::string type_name(const TokenMixerSpec& mixer) {
 }
 
 inline std::string type_name(const MlpForm& form) {
-  constexpr std::array activations{"Silu", "Gelu", "SquaredRelu", "Sigmoid", "Relu", "GeluTanh"};
+  constexpr std::array activations{"Silu", "Gelu", "SquaredRelu", "Sigmoid", "Relu", "GeluTanh", "Identity"};
   if (form == SwiGlu::form) return "canon::SwiGlu";
   return join(form.gated ? "canon::GatedMlp" : "canon::Mlp",
               "<canon::Activation::", activations[static_cast<std::size_t>(form.activation)], ">");
@@ -31,11 +31,36 @@ inline std::string type_name(const ChannelMixerSpec& mixer) {
   return name_of(mixer).type;
 }
 
+inline std::string type_name(At sites) {
+  std::string parts;
+  for (const At part : {At::ABCD, At::KV, At::O, At::M}) {
+    if (overlap(sites, part)) parts += join(parts.empty() ? "" : " | ", "canon::At::", to_string(sites & part));
+  }
+  return parts;
+}
+
 inline std::string type_name(const CanonSettings& canon) {
-  return join("canon::Canon<canon::At::", to_string(canon.sites),
-              canon.taps == 4 ? "" : join(", canon::Taps<", canon.taps, ">"),
-              canon.residual ? "" : ", canon::WithoutResidual", canon.silu ? ", canon::WithSilu" : "",
-              canon.bias ? ", canon::WithBias" : "", canon.frozen ? ", canon::Frozen" : "", ">");
+  constexpr std::array starts{"Random", "Small", "Zero", "Identity", "Mean"};
+  std::string name = "canon::Canon<" + type_name(canon.sites);
+  const auto add_if = [&](bool has_it, const auto&... modifier) {
+    if (has_it) name += join(", canon::", modifier...);
+  };
+  add_if(canon.taps != 4, "Taps<", canon.taps, ">");
+  add_if(!canon.residual, "WithoutResidual");
+  add_if(canon.silu, "WithSilu");
+  add_if(canon.bias, "WithBias");
+  add_if(canon.frozen, "Frozen");
+  for (std::size_t i = 0; i < site_letters.size(); ++i) {
+    const TapsStart start = canon.start.of(site_number(i));
+    add_if(start != TapsStart::Random, "StartingAs<", type_name(site_number(i)),
+           ", canon::TapsStart::", starts[static_cast<std::size_t>(start)], ">");
+  }
+  const LayerRange& layers = canon.layers;
+  add_if(layers != LayerRange{}, "InLayers<", layers.first, ", ", layers.end, ", ", layers.step, ">");
+  add_if(canon.shared_head_size != 0, "SharedByHead<", canon.shared_head_size, ">");
+  add_if(canon.dynamic_head_size != 0, "DynamicByHead<", canon.dynamic_head_size, ">");
+  add_if(canon.dynamic_rank != 0, "DynamicLowRank<", canon.dynamic_rank, ">");
+  return name + ">";
 }
 
 inline std::string type_name(const ResidualSpec& residual) {

@@ -10,7 +10,8 @@ namespace canon {
 /// - Silu is x · σ(x), and Sigmoid is σ(x) = 1 / (1 + exp(-x)).
 /// - Gelu is the exact form, with erf, and GeluTanh is x/2 · (1 + tanh(√(2/π) · (x + 0.044715 x³))).
 /// - Relu is max(x, 0), and SquaredRelu is its square.
-enum class Activation : std::uint8_t { Silu, Gelu, SquaredRelu, Sigmoid, Relu, GeluTanh };
+/// - Identity is x itself, which makes a gate a plain product.
+enum class Activation : std::uint8_t { Silu, Gelu, SquaredRelu, Sigmoid, Relu, GeluTanh, Identity };
 
 namespace detail {
 

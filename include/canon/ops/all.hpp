@@ -7,6 +7,8 @@
 #include <canon/ops/attention.hpp>
 #include <canon/ops/blend.hpp>
 #include <canon/ops/canon.hpp>
+#include <canon/ops/canon_forms.hpp>
+#include <canon/ops/channels_first.hpp>
 #include <canon/ops/cross_entropy.hpp>
 #include <canon/ops/decoding.hpp>
 #include <canon/ops/embedding.hpp>
@@ -32,9 +34,13 @@
   X(Blend)                   \
   X(CanonForward)            \
   X(CanonBackward)           \
+  X(ChannelsFirstForward)    \
+  X(ChannelsFirstBackward)   \
   X(Combine)                 \
   X(CrossEntropy)            \
   X(Dispatch)                \
+  X(DynamicTapsForward)      \
+  X(DynamicTapsBackward)     \
   X(EmbeddingForward)        \
   X(EmbeddingBackward)       \
   X(LinearForward)           \
@@ -56,6 +62,8 @@
   X(ScatterRows)             \
   X(SelectiveScanForward)    \
   X(SelectiveScanBackward)   \
+  X(ShareTapsForward)        \
+  X(ShareTapsBackward)       \
   X(SoftplusForward)         \
   X(SoftplusBackward)        \
   X(StreamMapsForward)       \

@@ -47,6 +47,38 @@ struct CanonCase {
   ///@}
 };
 
+/// op::ChannelsFirstForward and op::ChannelsFirstBackward.
+struct ChannelsFirstCase {
+  Index sequences = 1, channels = 0, tokens = 0, taps = 4;  ///< x is [sequences × channels, tokens].
+  bool bias = false, residual = true, silu = false;         ///< Which terms the operation has.
+
+  /// The inputs are x, the taps and the bias.
+  Shapes shapes() const {
+    const Operand x{.rows = sequences * channels, .cols = tokens};
+    return {.inputs = {x, parameter(channels, taps), parameter(bias ? 1 : 0, channels)}, .output = x};
+  }
+  ///@{
+  /// Passes `run` the operation of that pass, on the operands.
+  template <class T>
+  void forward(const auto& run, const Operands<T>& o) const {
+    run(op::ChannelsFirstForward<T>{
+        .x = o.in[0], .taps = o.in[1], .y = o.y, .bias = o.in[2], .residual = residual, .silu = silu});
+  }
+  template <class T>
+  void backward(const auto& run, const Operands<T>& o) const {
+    run(op::ChannelsFirstBackward<T>{.x = o.in[0],
+                                     .taps = o.in[1],
+                                     .dy = o.dy,
+                                     .dx = o.gradient[0],
+                                     .dtaps = o.sum[1],
+                                     .bias = o.in[2],
+                                     .residual = residual,
+                                     .silu = silu,
+                                     .dbias = o.sum[2]});
+  }
+  ///@}
+};
+
 /// op::LinearForward and op::LinearBackward.
 struct LinearCase {
   Index rows = 0, inputs = 0, outputs = 0;  ///< x is [rows, inputs], and y is [rows, outputs].

@@ -52,6 +52,44 @@ inline void run(const op::CanonForward<double>& op) {
   });
 }
 
+inline void run(const op::ChannelsFirstForward<double>& op) {
+  assign(op.y, [&](Index row, Index t) {
+    const Index c = row % op.taps.rows;
+    double u = entry_or(0, op.bias, 0, c);
+    for (Index lag = 0; lag < op.taps.cols && lag <= t; ++lag)
+      u += op.taps(c, op.taps.cols - 1 - lag) * op.x(row, t - lag);
+    return (op.residual ? op.x(row, t) : 0) + (op.silu ? u * sigmoid(u) : u);
+  });
+}
+
+/// It follows any history too.
+inline void run(const op::DynamicTapsForward<double>& op) {
+  const op::DynamicTaps<double>& in = op.in;
+  const Index taps = in.taps.rows;
+  for (Index i = 0; i < in.sequences.count(); ++i) {
+    const Sequence sequence = in.sequences.at(i, in.x.rows);
+    const View<double> history = slot_rows(op.history, sequence.slot, taps - 1);
+    const auto input = [&](Index t, Index c) {
+      return t >= 0 ? in.x(sequence.first + t, c) : entry_or(0, history, taps - 1 + t, c);
+    };
+    assign(op.y.row_range(sequence.first, sequence.length), [&](Index t, Index c) {
+      const double* codes = in.codes.row(sequence.first + t);
+      double y = in.residual ? input(t, c) : 0;
+      for (Index j = 0; j < taps; ++j) {
+        double tap = in.taps(j, c) + (in.basis ? 0 : codes[c / in.head_size() * taps + j]);
+        for (Index r = 0; in.basis && r < in.codes.cols; ++r) tap += codes[r] * in.basis(r * taps + j, c);
+        y += tap * input(t - (taps - 1) + j, c);
+      }
+      return y;
+    });
+    assign(history, [&](Index r, Index c) { return input(sequence.length - history.rows + r, c); });
+  }
+}
+
+inline void run(const op::ShareTapsForward<double>& op) {
+  assign(op.wide, [&](Index j, Index c) { return op.taps(j, c / (op.wide.cols / op.taps.cols)); });
+}
+
 inline void run(const op::Add<double>& op) {
   assign(op.y, [&](Index r, Index c) { return op.a(r, c) + entry_or(0, op.b, r, c); });
 }
@@ -88,6 +126,7 @@ inline double activation(Activation function, double x) {
     case Activation::Relu: return x > 0 ? x : 0;
     case Activation::GeluTanh:
       return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
+    case Activation::Identity: return x;
     case Activation::Sigmoid: break;
   }
   return sigmoid(x);
@@ -123,11 +162,12 @@ inline void run(const op::Rotate<double>& op) {
   for_tokens(op.sequences, op.x.rows, [&](Index row, Index t) {
     for (Index i = 0; i < rotation.channels / 2; ++i) {
       const double angle = static_cast<double>(t) * rotation.frequency(i);
+      const double cos = rotation.scaling.amplitude * std::cos(angle);
+      const double sin = rotation.scaling.amplitude * std::sin(angle);
       for (Index h = 0; h < rotation.heads; ++h) {
         double& a = op.x(row, h * rotation.head_dim + (halves ? i : 2 * i));
         double& b = (&a)[halves ? rotation.channels / 2 : 1];
-        std::tie(a, b) =
-            std::pair{a * std::cos(angle) - b * std::sin(angle), a * std::sin(angle) + b * std::cos(angle)};
+        std::tie(a, b) = std::pair{a * cos - b * sin, a * sin + b * cos};
       }
     }
   });

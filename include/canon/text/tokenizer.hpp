@@ -44,7 +44,8 @@ struct DecodeOptions {
   bool continues_text = false;
 };
 
-/// Turns UTF-8 text into token ids and back. It never changes, and its copies share their tables.
+/// Turns UTF-8 text into token ids and back. Threads may share one, and its copies share their tables. It remembers
+/// the tokens of recent words, in a few megabytes for each call that runs at once.
 class Tokenizer {
  public:
   /// Reads a tokenizer.json, or the one in a directory. A part that is not implemented is refused by name.

@@ -39,6 +39,7 @@ void with_curve(Activation function, const auto& body) {
         return Curve<T>{if_less(x, zero, zero, x), if_less(zero, x, Pack<T>(1), zero)};
       });
     case Activation::GeluTanh: return body([](Pack<T> x) { return gelu_tanh(x); });
+    case Activation::Identity: return body([](Pack<T> x) { return Curve<T>{x, Pack<T>(1)}; });
   }
 }
 

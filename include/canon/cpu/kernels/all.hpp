@@ -7,6 +7,9 @@
 #include <canon/cpu/kernels/attention.hpp>
 #include <canon/cpu/kernels/blend.hpp>
 #include <canon/cpu/kernels/canon.hpp>
+#include <canon/cpu/kernels/canon_forms.hpp>
+#include <canon/cpu/kernels/canon_sixteen.hpp>
+#include <canon/cpu/kernels/channels_first.hpp>
 #include <canon/cpu/kernels/cross_entropy.hpp>
 #include <canon/cpu/kernels/embedding.hpp>
 #include <canon/cpu/kernels/fusions.hpp>

@@ -84,7 +84,7 @@ template <int K, class T>
   });
 }
 
-template <class T>
+template <std::floating_point T>
 void kernel(const Launch& launch, const op::CanonForward<T>& op) {
   const Stores stores = stores_for(op.y, {op.x}, tile_rows + 2, {op.taps, op.bias});
   for_strips(launch, op.y, op.y.cols, stores, [&](const Strip& strip) {
@@ -170,7 +170,7 @@ void canon_backward(const op::CanonBackward<T>& op, Sequence sequence, const Str
   for (Index s = -kept; s < 0; ++s) back.add_row(s, dhistory ? dhistory.row(kept + s) : nullptr);
 }
 
-template <class T>
+template <std::floating_point T>
 void kernel(const Launch& launch, const op::CanonBackward<T>& op) {
   const View<T> e = op.silu ? launch.arena().matrix<T>(32 + op.taps.rows - 1, op.x.cols) : View<T>{};
   constexpr Index width = 128 * line_size<T>;

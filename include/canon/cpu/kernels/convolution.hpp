@@ -77,7 +77,7 @@ bool with_taps(Index taps, auto f) {
 template <class T>
 struct Convolution {
   View<const T> x, taps, bias, history;
-  T skip;  ///< Added to the last tap. Without an activation, that is all a residual takes.
+  Accum<T> skip;  ///< Added to the last tap. Without an activation, that is all a residual takes.
 
   template <class Op>
   Convolution(const Op& op, Sequence sequence, Range columns)

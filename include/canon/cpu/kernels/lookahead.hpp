@@ -6,9 +6,14 @@
 
 namespace canon::detail::inline CANON_ISA {
 
+/// The level that a line is fetched to. The values are those that __builtin_prefetch takes.
+enum class Cache : std::uint8_t { Second = 2, First = 3 };
+
 /// Whatever calls this must be inlined too, since g++ drops a call that does nothing but prefetch.
+template <Cache Level = Cache::First>
 CANON_INLINE void fetch_line(std::uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, static_cast<int>(Level));
 }
 
 /// Asks for the line `bytes` after `place`, which need not be in the same object.
@@ -34,11 +39,11 @@ class RowsAhead {
   explicit operator bool() const { return pitch_ != 0; }
 
   /// Asks for one cache line in each of `Rows` rows.
-  template <int Rows = 1>
+  template <int Rows = 1, Cache Level = Cache::First>
   CANON_INLINE void fetch(Index row, Index column) const {
     std::uintptr_t address = start_ + row * pitch_ + column * sizeof(T);
     CANON_UNROLL
-    for (int r = 0; r < Rows; ++r, address += pitch_) fetch_line(address);
+    for (int r = 0; r < Rows; ++r, address += pitch_) fetch_line<Level>(address);
   }
 
  private:

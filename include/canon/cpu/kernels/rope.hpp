@@ -6,7 +6,7 @@
 
 namespace canon::detail::inline CANON_ISA {
 
-/// The cosine and sine of each pair's angle at one position after another.
+/// The cosine and sine of each pair's angle at one position after another, times the rotation's amplitude.
 template <class T>
 class Angles {
  public:
@@ -15,6 +15,7 @@ class Angles {
 
   void set_frequencies(const op::Rotation& rotation, bool inverse) {
     for (Index i = 0; i < pairs_; ++i) exact_(Frequency, i) = inverse ? -rotation.frequency(i) : rotation.frequency(i);
+    amplitude_ = static_cast<T>(rotation.scaling.amplitude);
   }
 
   /// Steps of one token are a complex product in double, since sines and cosines cost more than the rotation.
@@ -24,9 +25,8 @@ class Angles {
     is_step ? step() : set(Cos, Sin, position);
     position_ = position;
     for (const Row row : {Cos, Sin}) {
-      for_packs<T>(pairs_, [to = rounded_.row(row), from = exact_.row(row)](Index i, auto lanes) {
-        store(to + i, load_as<T>(from + i, lanes), lanes);
-      });
+      for_packs<T>(pairs_, [to = rounded_.row(row), from = exact_.row(row), amplitude = amplitude_](
+                               Index i, auto lanes) { store(to + i, load_as<T>(from + i, lanes) * amplitude, lanes); });
     }
   }
 
@@ -56,6 +56,7 @@ class Angles {
   Index pairs_;
   View<double> exact_;
   View<T> rounded_;
+  T amplitude_ = 1;
   Index position_ = -2;
   bool has_steps_ = false;
 };

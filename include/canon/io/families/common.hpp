@@ -19,6 +19,9 @@ inline std::vector<std::string> common_keys_and(std::initializer_list<const char
   return keys;
 }
 
+/// Where a model for text and images keeps the keys of its text model.
+inline constexpr const char* text_config_key = "text_config";
+
 /// A rule for all the tensors under `memory` in each layer. The family's layers are under `root`.
 inline TensorRule layer_rule(std::string_view root, std::string_view memory, std::string_view file,
                              TensorRule::Kind kind = TensorRule::Kind::Renamed) {
@@ -40,6 +43,7 @@ struct CommonDefaults {
   double init_deviation = 0.02;
   bool tied = false;
   bool trains_padding = false;  ///< The embedding of `pad_token_id` gets a gradient like any other.
+  Index padding = -1;           ///< The `pad_token_id` of a config without that key. -1 is none.
 };
 
 /// The result has one block, still to be filled in.
@@ -53,6 +57,7 @@ inline ModelSpec read_common(const Fields& config, const CommonDefaults& default
                  .init_deviation = config.real("initializer_range", defaults.init_deviation)};
   config.expect(spec.norm_eps >= 0 && is_finite(spec.norm_eps), defaults.eps_key, "zero or more");
   config.expect(spec.init_deviation >= 0, "initializer_range", "zero or more");
+  if (!config.json().contains("pad_token_id")) spec.padding_token = static_cast<Token>(defaults.padding);
   if (config.has("pad_token_id") && !defaults.trains_padding) {
     const Index given = config.integer("pad_token_id", -1, -max_dimension);
     const Index padding = given < 0 ? given + spec.vocab : given;  // PyTorch counts a negative one from the end.
@@ -100,6 +105,23 @@ inline Index mlp_width(const BlockSpec& block) {
 inline bool has_mlp_type(const Fields& config) {
   if (config.has("mlp_type")) config.choice("mlp_type", std::array{"mlp10"}, "");
   return config.has("mlp_type");
+}
+
+/// The options of the first token mixer of this kind among the layers, or null if there is none.
+template <class Options>
+const Options* first_mixer(const ModelSpec& spec) {
+  for (const BlockSpec& block : spec.block) {
+    if (const auto* options = std::get_if<Options>(&block.mixer)) return options;
+  }
+  return nullptr;
+}
+
+/// The key `layer_types`, with type_of(token mixer) for each layer.
+Json write_layer_types(const ModelSpec& spec, const auto& type_of) {
+  Json types = Json::array();
+  for (Index layer = 0; layer < spec.layers; ++layer)
+    types.push_back(type_of(spec.block[layer % std::ssize(spec.block)].mixer));
+  return types;
 }
 
 inline Json null_if_zero(Index size) { return size == 0 ? Json() : Json(size); }

@@ -10,7 +10,7 @@ inline FamilyModel read_llama(const Json& json) {
   const Fields config(json, "");
   ModelSpec spec =
       read_common(config, {.vocab = 32000, .width = 4096, .layers = 32, .eps_key = "rms_norm_eps", .eps = 1e-6});
-  AttentionSpec attention = read_attention(config, spec.width, 0, 1e4);
+  AttentionSpec attention = read_attention(config, spec.width, {});
   attention.bias = config.flag("attention_bias", false);
   attention.qk_norm = config.flag("qk_norm", false) ? QkNorm::Whole : QkNorm::None;
   const Index default_width = json.contains("intermediate_size") ? 8 * spec.width / 3 : 11008;
@@ -24,12 +24,9 @@ inline FamilyModel read_llama(const Json& json) {
 /// The keys that the stock type has. Null unless the model has attention and an MLP.
 inline Json write_llama_keys(const ModelSpec& spec, const char* architecture) {
   const auto* attention = std::get_if<AttentionSpec>(&spec.block[0].mixer);
-  const auto* mlp = std::get_if<MlpSpec>(&spec.block[0].mlp);
-  if (attention == nullptr || mlp == nullptr) return nullptr;
-  Json config = write_transformer(spec, *attention, mlp->form.activation, architecture);
-  config.update({{"intermediate_size", mlp->options.width},
-                 {"attention_bias", attention->bias},
-                 {"mlp_bias", mlp->options.bias}});
+  Json config = attention != nullptr ? write_dense_transformer(spec, *attention, architecture) : Json();
+  if (config.is_null()) return config;
+  config.update({{"attention_bias", attention->bias}, {"mlp_bias", std::get<MlpSpec>(spec.block[0].mlp).options.bias}});
   return config;
 }
 

@@ -12,8 +12,8 @@ inline std::vector<std::string> mamba_keys_and(std::initializer_list<const char*
   return keys;
 }
 
-inline std::vector<TensorRule> mamba_rules() {
-  std::vector<TensorRule> rules{{.memory = embedding_name, .file = "backbone.embeddings.weight"},
+inline std::vector<TensorRule> mamba_rules(const char* embedding = "backbone.embeddings.weight") {
+  std::vector<TensorRule> rules{{.memory = embedding_name, .file = embedding},
                                 {.memory = "model.norm.weight", .file = "backbone.norm_f.weight"},
                                 layer_rule("backbone", "input_layernorm", "norm"),
                                 layer_rule("backbone", "self_attn", "mixer"),

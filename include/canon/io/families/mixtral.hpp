@@ -29,7 +29,7 @@ inline FamilyModel read_mixtral(const Json& json) {
   const Fields config(json, "");
   ModelSpec spec =
       read_common(config, {.vocab = 32000, .width = 4096, .layers = 32, .eps_key = "rms_norm_eps", .eps = 1e-5});
-  AttentionSpec attention = read_attention(config, spec.width, 8, 1e6);
+  AttentionSpec attention = read_attention(config, spec.width, {.kv_heads = 8, .rope = {.theta = 1e6}});
   attention.window = config.size_or("sliding_window", 0);
   const char* count_key = config.has("num_experts") ? "num_experts" : "num_local_experts";
   ExpertsOptions experts{.count = config.size(count_key, 8, max_repeats), .always_renormalize = true};

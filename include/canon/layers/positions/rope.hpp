@@ -67,6 +67,10 @@ class Rope {
     scope.expect(scaling.original_context == 0 ||
                      (scaling.original_context > 0 && scaling.high_frequency > scaling.low_frequency),
                  "RoPE's scaling needs a positive original context, and its high frequency above its low one");
+    scope.expect(scaling.blend == RopeBlend::Llama3 || (options.theta > 1 && scaling.low_frequency > 0),
+                 "YaRN needs a theta above 1, and a positive low frequency");
+    scope.expect(scaling.amplitude > 0 && detail::is_finite(scaling.amplitude), "RoPE's amplitude is ",
+                 scaling.amplitude, ", but must be positive");
   }
 
  private:

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <canon/layers/decoding.hpp>
+#include <canon/layers/head_halves.hpp>
+#include <canon/layers/key_value_sites.hpp>
 #include <canon/layers/policy.hpp>
 #include <canon/layers/positions/rope.hpp>
 
@@ -28,6 +30,10 @@ struct AttentionOptions {
   bool bias = false;              ///< On the projections of q, k, v and the output.
   QkNorm qk_norm = QkNorm::None;  ///< Whether q and k are normed, and over what.
   PositionOptions position{};     ///< Those of the position policy.
+  bool output_bias = true;        ///< False leaves the output out of `bias`, as Qwen2 does.
+  /// The heads' results are multiplied by the sigmoid of a projection of the input. As in Qwen3.5, that lies in
+  /// `q_proj`, where each head's query is followed by its gate.
+  bool output_gate = false;
 
   bool operator==(const AttentionOptions&) const = default;
   /// Calls f(key, member) for each member, as a config stores it.
@@ -39,6 +45,8 @@ struct AttentionOptions {
     f("bias", options.bias);
     f("qk_norm", options.qk_norm);
     f("position", options.position);
+    f("output_bias", options.output_bias);
+    f("output_gate", options.output_gate);
   }
 
   /// The same options, for another position policy.
@@ -50,7 +58,9 @@ struct AttentionOptions {
             .window = window,
             .bias = bias,
             .qk_norm = qk_norm,
-            .position = other};
+            .position = other,
+            .output_bias = output_bias,
+            .output_gate = output_gate};
   }
 };
 
@@ -78,10 +88,12 @@ namespace detail {
   scope.record("rope_theta", rope.theta);
   scope.record("rope_pairs", stored_name(rope.pairs));
   scope.record("rope_factor", rope.scaling.factor);
+  scope.record("rope_amplitude", rope.scaling.amplitude);
   scope.record("rope_original_context", rope.scaling.original_context);
   if (rope.scaling.original_context == 0) return;
   scope.record("rope_low_frequency", rope.scaling.low_frequency);
   scope.record("rope_high_frequency", rope.scaling.high_frequency);
+  scope.record("rope_blend", stored_name(rope.scaling.blend));
 }
 
 }  // namespace detail
@@ -116,8 +128,11 @@ class Attention {
       : options_(options),
         heads_(detail::resolve_heads(scope, scope.width, Heads{options.heads, options.kv_heads, options.head_dim})),
         position_(scope, heads_, options.position), cache_(scope, heads_, options.window),
-        in_(scope, {{"q_proj", q_width()}, {"k_proj", kv_width()}, {"v_proj", kv_width()}}, scope.width, options.bias),
-        out_(scope, "o_proj", scope.width, q_width(), options.bias, scope.output_init(q_width())) {
+        query_and_gate_(options.output_gate ? Linear(scope, "q_proj", 2 * q_width(), scope.width, options.bias)
+                                            : Linear()),
+        in_(scope, input_slices(), scope.width, options.bias),
+        out_(scope, "o_proj", scope.width, q_width(), options.bias && options.output_bias,
+             scope.output_init(q_width())) {
     scope.expect(options.window >= 0 && options.window < Index{1} << 48, "window is ", options.window,
                  ", but must be a number of tokens, or 0 for all");
     if (options.qk_norm != QkNorm::None) {
@@ -133,7 +148,9 @@ class Attention {
   }
 
   /// Canon-B covers q, k and v, after their norms and before the rotation.
-  Index site_width() const { return q_width() + 2 * kv_width(); }
+  Index site_width() const { return q_width() + 2 * key_value_width(); }
+  /// The channels of Canon-K, and of Canon-V. Both come before the norms.
+  Index key_value_width() const { return heads_.kv_count * heads_.size; }
 
   /// The options with every default filled in.
   auto describe() const {
@@ -141,6 +158,7 @@ class Attention {
     resolved.heads = heads_.count;
     resolved.kv_heads = heads_.kv_count;
     resolved.head_dim = heads_.size;
+    resolved.output_bias = options_.output_bias || !options_.bias;
     return resolved;
   }
 
@@ -153,13 +171,21 @@ class Attention {
   detail::OpenBranch<T> open_branch(auto& ctx, Tensor<T> x, const auto& site) const {
     const op::Rotation rotation = position_.rotation();
     const op::QkRotation both{rotation, heads_.count, rotation.heads * heads_.kv_count / heads_.count};
-    const auto [q, k, v] = split(detail::site_then_rotate(ctx, site, project(ctx, x), both));
+    const Projections<T> in = project(ctx, x, site);
+    const auto [q, k, v] = split(detail::site_then_rotate(ctx, site, in.qkv, both));
     op::DistanceRule rule = position_.rule();
     rule.window = options_.window;
-    return {.hidden = attend(ctx, q, k, v, heads_.size, rule, cache_), .output = &out_};
+    const Tensor<T> heads = attend(ctx, q, k, v, heads_.size, rule, cache_);
+    return {.hidden = in.gate ? glu(ctx, in.gate, heads, Activation::Sigmoid) : heads, .output = &out_};
   }
 
  private:
+  template <class T>
+  struct Projections {
+    Tensor<T> qkv;     ///< Side by side, after any norms.
+    Tensor<T> gate{};  ///< Absent if there is none.
+  };
+
   auto describe_position() const {
     if constexpr (detail::Added<P>) {
       return options_.position;
@@ -169,27 +195,47 @@ class Attention {
   }
 
   Index q_width() const { return heads_.count * heads_.size; }
-  Index kv_width() const { return heads_.kv_count * heads_.size; }
 
-  auto split(auto qkv) const { return qkv.split(q_width(), kv_width(), kv_width()); }
+  auto split(auto qkv) const { return qkv.split(q_width(), key_value_width(), key_value_width()); }
 
-  auto project(auto& ctx, auto x) const {
-    auto qkv = in_(ctx, x);
-    if (!q_norm_) return qkv;
-    auto normed = ctx.tensor(qkv.rows(), qkv.cols());
-    const auto [q, k, v] = split(qkv);
-    const auto [new_q, new_k, new_v] = split(normed);
-    q_norm_(ctx, q, new_q);
-    k_norm_(ctx, k, new_k);
+  std::vector<Slice> input_slices() const {
+    std::vector<Slice> slices{{"k_proj", key_value_width()}, {"v_proj", key_value_width()}};
+    if (!options_.output_gate) slices.insert(slices.begin(), {"q_proj", q_width()});
+    return slices;
+  }
+
+  template <class T, class Site>
+  Projections<T> project(auto& ctx, Tensor<T> x, const Site& site) const {
+    const Tensor<T> projected = in_(ctx, x);
+    bool is_ready = !q_norm_;
+    if constexpr (detail::CarriesKeyValueSites<Site>) is_ready = is_ready && !site.has_key_or_value();
+    if (!query_and_gate_) return {.qkv = is_ready ? projected : joined(ctx, split(projected), site)};
+    const auto [q, gate] = detail::halves_of_heads(ctx, query_and_gate_(ctx, x), heads_.size);
+    const auto [k, v] = projected.split(key_value_width(), key_value_width());
+    return {.qkv = joined(ctx, std::array{q, k, v}, site), .gate = gate};
+  }
+
+  /// q, k and v in one new tensor, each through its own site and its norm if it has them.
+  template <class T, class Site>
+  Tensor<T> joined(auto& ctx, const std::array<Tensor<T>, 3>& parts, [[maybe_unused]] const Site& site) const {
+    auto [q, k, v] = parts;
+    if constexpr (detail::CarriesKeyValueSites<Site>) {
+      k = site.key(ctx, k);
+      v = site.value(ctx, v);
+    }
+    const Tensor<T> qkv = ctx.tensor(q.rows(), site_width());
+    const auto [new_q, new_k, new_v] = split(qkv);
+    q_norm_ ? q_norm_(ctx, q, new_q) : copy(ctx, q, new_q);
+    k_norm_ ? k_norm_(ctx, k, new_k) : copy(ctx, k, new_k);
     copy(ctx, v, new_v);
-    return normed;
+    return qkv;
   }
 
   Options options_;
   Heads heads_;
   P position_;
   KeyValueCache cache_;
-  Linear in_, out_;
+  Linear query_and_gate_, in_, out_;  // With a gate, `in_` gives only k and v.
   RmsNorm q_norm_, k_norm_;
 };
 

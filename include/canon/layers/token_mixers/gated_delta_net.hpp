@@ -15,6 +15,11 @@ struct GatedDeltaNetOptions {
   Index conv_taps = 4;      ///< How many tokens that convolution weighs, the current one included.
   bool output_gate = true;  ///< The normed heads are multiplied by the SiLU of a projection of the input.
   Index gate_rank = 16;     ///< Zero means a full matrix.
+  /// Heads of values, each with its own state, decay and β. Neighbours share q and k, so it must be a multiple of
+  /// `heads`. Zero means as many as those.
+  Index value_heads = 0;
+  Index value_dim = 0;      ///< Zero means expand_v · head_dim.
+  bool plain_norm = false;  ///< The norm of the heads is not zero-centred, even if the model's other norms are.
 
   bool operator==(const GatedDeltaNetOptions&) const = default;
   /// Calls f(key, member) for each member, as a config stores it.
@@ -26,6 +31,9 @@ struct GatedDeltaNetOptions {
     f("conv_taps", options.conv_taps);
     f("output_gate", options.output_gate);
     f("gate_rank", options.gate_rank);
+    f("value_heads", options.value_heads);
+    f("value_dim", options.value_dim);
+    f("plain_norm", options.plain_norm);
   }
 };
 
@@ -39,30 +47,37 @@ class GatedDeltaNet {
   /// Matrices start normal, with a deviation of 0.02, and a gated MLP defaults to twice the width.
   static constexpr Recipe recipe = detail::linear_attention_recipe;
 
-  /// Registers the weights, and a state of head_dim × (expand_v · head_dim) for each head.
+  /// Registers the weights, and a state of head_dim × value_dim for each head of values.
   [[gnu::noinline]] GatedDeltaNet(const Scope& scope, const Options& options)
       : options_(options),
         heads_(detail::resolve_heads(scope, scope.width, {.count = options.heads, .size = options.head_dim},
                                      detail::has_released_size(scope.width) ? 128 : 64)),
-        value_dim_(heads_.size * scope.check_size("expand_v", options.expand_v, max_repeats)),
-        in_(scope, heads_.count * heads_.size, heads_.count * heads_.size, heads_.count * value_dim_, options.conv,
-            options.conv_taps),
-        gates_(scope, {{"a_proj", heads_.count}, {"b_proj", heads_.count}}, scope.width),
-        a_log_(scope.vector("A_log", heads_.count, Init::log_of_uniform(0, 16))),
-        step_bias_(scope.vector("dt_bias", heads_.count, Init::step_size())),
-        scan_(scope, {.heads = heads_.count,
+        values_(resolve_values(scope)), in_(scope, heads_.count * heads_.size, heads_.count * heads_.size,
+                                            values_.count * values_.size, options.conv, options.conv_taps),
+        gates_(scope, {{"a_proj", values_.count}, {"b_proj", values_.count}}, scope.width),
+        a_log_(scope.vector("A_log", values_.count, Init::log_of_uniform(0, 16))),
+        step_bias_(scope.vector("dt_bias", values_.count, Init::step_size())),
+        scan_(scope, {.heads = values_.count,
                       .key_dim = heads_.size,
-                      .value_dim = value_dim_,
+                      .value_dim = values_.size,
                       .delta_rule = true,
                       .scale = 1 / std::sqrt(static_cast<double>(heads_.size))}),
-        out_(scope, heads_.count, value_dim_, options.output_gate, options.gate_rank) {
+        out_(output_scope(scope), values_.count, values_.size, options.output_gate, options.gate_rank) {
+    // Equal layers get equal descriptions.
+    const bool is_multiple = values_.size % heads_.size == 0 && values_.size / heads_.size <= max_repeats;
     options_.heads = heads_.count;
     options_.head_dim = heads_.size;
+    options_.value_heads = values_.count == heads_.count ? 0 : values_.count;
+    options_.expand_v = is_multiple ? values_.size / heads_.size : 1;
+    options_.value_dim = is_multiple ? 0 : values_.size;
+    options_.plain_norm = options.plain_norm && scope.zero_centered_norms;
+    scope.record("plain_norm", options_.plain_norm);
   }
 
   /// Canon-B covers q, k and v, after the short convolution and the SiLU.
   Index site_width() const { return in_.width(); }
-  /// The options with `heads` and `head_dim` filled in.
+  /// The options with `heads` and `head_dim` filled in. `value_heads` and `value_dim` are zero if the others imply
+  /// them.
   const Options& describe() const { return options_; }
 
   /// Maps [tokens, width] to the same shape. `site` is Canon-B, after which q and k are scaled to unit length.
@@ -74,7 +89,7 @@ class GatedDeltaNet {
   detail::OpenBranch<T> open_branch(auto& ctx, Tensor<T> x, const auto& site) const {
     const detail::SharedInput<T> input(ctx, x, in_.first_map(), gates_, out_.first_map());
     const auto [q, k, v] = in_(ctx, input, site);
-    const auto [a, b] = input.through(ctx, gates_).split(heads_.count, heads_.count);
+    const auto [a, b] = input.through(ctx, gates_).split(values_.count, values_.count);
     return out_(ctx, input, scan(ctx, ScanInputs<T>{.q = q, .k = k, .v = v, .a = a, .b = b}));
   }
 
@@ -87,6 +102,20 @@ class GatedDeltaNet {
 
   static constexpr op::Factor decay_rate = op::Factor::MinusExp;
   static constexpr Activation strength = Activation::Sigmoid;
+
+  Heads resolve_values(const Scope& scope) const {
+    const Index count = scope.check_size("value_heads", detail::or_default(options_.value_heads, heads_.count));
+    scope.expect(count % heads_.count == 0, heads_.count, " heads do not divide ", count, " value_heads");
+    const Index size = options_.value_dim != 0
+                           ? scope.check_size("value_dim", options_.value_dim)
+                           : heads_.size * scope.check_size("expand_v", options_.expand_v, max_repeats);
+    return {.count = count, .size = size};
+  }
+
+  Scope output_scope(Scope scope) const {
+    if (options_.plain_norm) scope.zero_centered_norms = false;
+    return scope;
+  }
 
   /// x / √(Σx² + 1e-6) for each head, as an RMS norm.
   op::Norm unit_length() const {
@@ -129,8 +158,7 @@ class GatedDeltaNet {
   }
 
   Options options_;
-  Heads heads_;
-  Index value_dim_;
+  Heads heads_, values_;
   detail::QkvInput in_;
   Linear gates_;
   Param a_log_, step_bias_;

@@ -19,6 +19,7 @@ struct Mamba2Options {
   bool bias = false;      ///< On the input and output projections.
   double min_step = 0;    ///< A floor on the step size, after its softplus.
   double max_step = detail::unlimited;  ///< A ceiling on it, which must be positive.
+  bool grouped_norm = false;  ///< The last norm takes each of the `groups` alone, and not all inner channels together.
 
   bool operator==(const Mamba2Options&) const = default;
   /// Calls f(key, member) for each member, as a config stores it.
@@ -34,6 +35,7 @@ struct Mamba2Options {
     f("bias", options.bias);
     f("min_step", options.min_step);
     f("max_step", options.max_step);
+    f("grouped_norm", options.grouped_norm);
   }
 };
 
@@ -57,6 +59,7 @@ class Mamba2 {
         out_(scope, "out_proj", scope.width, inner(), options.bias, scope.output_init(inner())) {
     scope.record("min_step", options.min_step);
     scope.record("max_step", options.max_step);
+    scope.record("norm_groups", options_.grouped_norm ? options.groups : 1);
     if (!options.conv) return;
     conv_ = ShortConv(scope, {{"conv1d", conv_width()}}, options.conv_taps, Init::fan_in(options.conv_taps),
                       options.conv_bias);
@@ -78,7 +81,7 @@ class Mamba2 {
     const auto [x, b, c] = (conv_ ? conv_(ctx, mixed) : mixed).split(inner(), key_width(), key_width());
     const auto step = softplus(ctx, raw_step, step_bias_, {.low = options_.min_step, .high = options_.max_step});
     const auto y = scan_(ctx, c, b, x, scale_heads(ctx, step, a_log_, op::Factor::MinusExp), step);
-    return {.hidden = norm_(ctx, glu(ctx, gate, add(ctx, y, scale_heads(ctx, x, skip_)))), .output = &out_};
+    return {.hidden = normed(ctx, glu(ctx, gate, add(ctx, y, scale_heads(ctx, x, skip_)))), .output = &out_};
   }
 
  private:
@@ -93,10 +96,21 @@ class Mamba2 {
                  heads.count, " heads");
     scope.expect(options.min_step <= options.max_step && options.max_step > 0, "the step size cannot run from ",
                  options.min_step, " to ", options.max_step);
+    options.grouped_norm = options.grouped_norm && options.groups > 1;
     options.heads = heads.count;
     options.head_dim = heads.size;
     options.state_size = scope.check_size("state_size", detail::or_default(options.state_size, large ? 128 : 64));
     return options;
+  }
+
+  /// The groups of one norm would share their gains, so here the gains are a step of their own.
+  template <class T>
+  Tensor<T> normed(auto& ctx, Tensor<T> x) const {
+    if (!options_.grouped_norm) return norm_(ctx, x);
+    const Tensor<T> unit = rms_norm(ctx, x, {}, {.eps = norm_.norm().eps, .groups = options_.groups});
+    const Tensor<T> scaled = scale_heads(ctx, unit, norm_.gain());
+    const bool is_zero_centered = norm_.norm().offset != 0;
+    return is_zero_centered ? add(ctx, scaled, unit) : scaled;
   }
 
   Index inner() const { return options_.heads * options_.head_dim; }

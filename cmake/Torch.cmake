@@ -1,0 +1,55 @@
+# canon::torch, the operators for LibTorch. The installed package includes this file too.
+if(TARGET canon_torch)
+  return()
+endif()
+set(canon_torch_needs "LibTorch 2.10 or later, found before canon")
+
+# PyTorch's own CMake package is not asked for, since one that was built with CUDA fails without a toolkit.
+set(CANON_TORCH_DIR "" CACHE PATH "The folder of LibTorch, or of Python's package torch, unless find_package(Torch) came first")
+set(canon_torch_dir ${CANON_TORCH_DIR})
+if(NOT canon_torch_dir)
+  set(canon_torch_dir ${TORCH_INSTALL_PREFIX})
+endif()
+if(NOT EXISTS "${canon_torch_dir}/include/torch/csrc/stable/device.h")
+  if(CANON_TORCH_DIR)
+    message(FATAL_ERROR "CANON_TORCH_DIR is ${CANON_TORCH_DIR}, which does not hold PyTorch 2.10 or later")
+  endif()
+  return()
+endif()
+
+foreach(canon_name c10 torch_cpu torch_cuda)
+  find_library(canon_found ${canon_name} PATHS ${canon_torch_dir}/lib NO_DEFAULT_PATH NO_CACHE)
+  set(canon_${canon_name}_library ${canon_found})
+  unset(canon_found)
+endforeach()
+
+# Adds the operators of one back end, as objects that serve every PyTorch from 2.10 on.
+function(canon_torch_operators name source)
+  add_library(${name} OBJECT EXCLUDE_FROM_ALL ${source})
+  target_include_directories(${name} SYSTEM PRIVATE ${canon_torch_dir}/include)
+  target_compile_definitions(${name} PRIVATE TORCH_TARGET_VERSION=0x020a000000000000)
+  target_compile_options(${name} PRIVATE $<$<BOOL:${CANON_IN_OTHER_PROJECT}>:-w>)
+  target_link_libraries(${name} PUBLIC ${canon_torch_cpu_library} ${ARGN})
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+endfunction()
+
+canon_torch_operators(canon_torch_cpu ${CANON_TORCH_SOURCES}/src/cpu.cpp canon::compiled)
+canon_library(torch ${CANON_TORCH_SOURCES}/src/libtorch.cpp $<TARGET_OBJECTS:canon_torch_cpu>)
+canon_publish(torch)
+set_target_properties(canon_torch PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_include_directories(canon_torch ${CANON_SYSTEM} PUBLIC ${CANON_TORCH_SOURCES}/include)
+target_include_directories(canon_torch SYSTEM PUBLIC ${canon_torch_dir}/include ${canon_torch_dir}/include/torch/csrc/api/include)
+target_link_libraries(canon_torch PUBLIC canon::compiled ${canon_torch_cpu_library} ${canon_c10_library})
+
+# LibTorch's package puts its cards into every target's flags, and on a machine with none those include old ones.
+if(CMAKE_CUDA_FLAGS MATCHES "arch=compute_[1-7][0-9],")
+  message(STATUS "canon::torch is for the CPU alone. For CUDA, set TORCH_CUDA_ARCH_LIST to cards of 8.0 or later")
+elseif(TARGET canon_cuda_compiled AND canon_torch_cuda_library)
+  canon_torch_operators(canon_torch_cuda ${CANON_TORCH_SOURCES}/src/cuda.cpp canon::cuda_compiled ${canon_torch_cuda_library})
+  target_compile_definitions(canon_torch_cuda PRIVATE USE_CUDA)
+  target_sources(canon_torch PRIVATE $<TARGET_OBJECTS:canon_torch_cuda>)
+  target_compile_definitions(canon_torch PRIVATE CANON_LAYERS_HAS_CUDA)
+  target_link_libraries(canon_torch PUBLIC canon::cuda_compiled ${canon_torch_cuda_library})
+  # The linker would check LibTorch against the toolkit's NCCL, which may be older than the one that LibTorch loads.
+  target_link_options(canon_torch INTERFACE LINKER:--allow-shlib-undefined)
+endif()
