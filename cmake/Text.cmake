@@ -26,7 +26,7 @@ if(canon_pcre2_version VERSION_LESS 10.40 OR NOT CANON_UTF8PROC_INCLUDE_DIR OR N
   return()
 endif()
 
-set(canon_files added_tokens bpe decoder pre_tokenizer regex splitter tokenizer unicode)
+set(canon_files added_tokens bpe decoder nfc pre_tokenizer regex splitter tokenizer unicode)
 list(TRANSFORM canon_files REPLACE .+ "${CANON_KERNEL_SOURCES}/text/\\0.cpp")
 canon_library(text ${canon_files})
 canon_publish(text)

@@ -16,9 +16,10 @@ CALLS = 4
 
 @dataclass
 class Round:
-    """CALLS calls on a tokenizer that has just been opened."""
+    """CALLS calls on a tokenizer that has just been opened, in milliseconds."""
 
-    milliseconds: list[float]
+    opening: float
+    calls: list[float]
     ids: list[int]
 
 
@@ -30,25 +31,29 @@ def ours(program: Path, tokenizer: Path, text: Path) -> Round:
 
 
 def theirs(tokenizer: Path, text: Path) -> Round:
-    """Neither compiling the tokenizer nor making a list of the ids is timed."""
+    """Compiling the tokenizer counts as opening it. Making a list of the ids is not timed."""
+    start = time.process_time()
     opened = tokenizers.Tokenizer.from_file(str(tokenizer / "tokenizer.json" if tokenizer.is_dir() else tokenizer))
     if hasattr(opened, "compile"):  # From version 1.0 on.
         tokenizers.set_max_threads(1)
         opened = opened.compile()
+    opening = 1e3 * (time.process_time() - start)
     string = text.read_bytes().decode()
-    milliseconds = []
+    calls = []
     for _ in range(CALLS):
         start = time.process_time()
         encoding = opened.encode(string)
-        milliseconds.append(1e3 * (time.process_time() - start))
-    return Round(milliseconds, encoding.ids)
+        calls.append(1e3 * (time.process_time() - start))
+    return Round(opening=opening, calls=calls, ids=encoding.ids)
 
 
-def cells(rounds: list[Round]) -> str:
-    """Of the first call and of the later ones: the least time, and the median."""
-    first = [each.milliseconds[0] for each in rounds]
-    later = [value for each in rounds for value in each.milliseconds[1:]]
-    return " | ".join(f"{min(values):.1f} ({statistics.median(values):.1f})" for values in (first, later))
+def cells(rounds: list[Round]) -> list[float]:
+    """The medians of opening, of the first call and of the later ones."""
+    return [
+        statistics.median(each.opening for each in rounds),
+        statistics.median(each.calls[0] for each in rounds),
+        statistics.median(value for each in rounds for value in each.calls[1:]),
+    ]
 
 
 def main() -> None:
@@ -61,16 +66,16 @@ def main() -> None:
     if hasattr(os, "sched_setaffinity"):  # Both then meet the same core.
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 
-    peer = f"tokenizers {tokenizers.__version__}"
-    print("CPU milliseconds: the least, and the median\n")
-    print(f"| tokenizer | text | canon, first call | later | {peer}, first call | later | ids |\n{'|---' * 7}|")
+    print(f"Median CPU milliseconds of canon / of tokenizers {tokenizers.__version__}\n")
+    print(f"| tokenizer | text | opening | first call | later calls | ids |\n{'|---' * 6}|")
     for tokenizer in arguments.tokenizers:
         for text in arguments.texts:
             pairs = [
                 (ours(arguments.program, tokenizer, text), theirs(tokenizer, text)) for _ in range(arguments.rounds)
             ]
             ids = "equal" if all(a.ids == b.ids for a, b in pairs) else "different"
-            times = f"{cells([a for a, _ in pairs])} | {cells([b for _, b in pairs])}"
+            both = zip(cells([a for a, _ in pairs]), cells([b for _, b in pairs]), strict=True)
+            times = " | ".join(f"{a:.1f} / {b:.1f}" for a, b in both)
             print(f"| {tokenizer.name} | {text.name} | {times} | {ids} |", flush=True)
 
 

@@ -4,6 +4,8 @@ namespace canon::detail::tokenizer {
 
 void TokenFinder::add(std::string_view spelling, Token id) {
   is_first_byte_[static_cast<unsigned char>(spelling.front())] = true;
+  if (nodes_.size() == 1) common_start_ = spelling;
+  common_start_.erase(std::ranges::mismatch(common_start_, spelling).in1, common_start_.end());
   std::size_t node = 0;
   for (const char byte : spelling) {
     node = nodes_[node].children.try_emplace(byte, nodes_.size()).first->second;
@@ -13,9 +15,11 @@ void TokenFinder::add(std::string_view spelling, Token id) {
 }
 
 std::size_t TokenFinder::next_start(std::string_view text, std::size_t from) const {
-  const std::map<char, std::size_t>& first_bytes = nodes_.front().children;
-  if (first_bytes.empty()) return text.npos;
-  if (first_bytes.size() == 1) return text.find(first_bytes.begin()->first, from);  // As a rule, all start with <.
+  if (nodes_.size() == 1) return text.npos;
+  if (!common_start_.empty()) {  // Its first byte is often a space's, and its last is rarer.
+    const std::size_t last = text.find(common_start_.back(), from + common_start_.size() - 1);
+    return last != text.npos ? last - (common_start_.size() - 1) : text.npos;
+  }
   for (; from < text.size(); ++from)
     if (is_first_byte_[static_cast<unsigned char>(text[from])]) return from;
   return text.npos;

@@ -29,11 +29,12 @@ class TokenFinder {
     std::optional<Token> id;
   };
 
-  /// The first place from `from` on with a byte that starts a spelling, or npos if there is none.
+  /// The first place from `from` on where a spelling could start, or npos if there is none.
   std::size_t next_start(std::string_view text, std::size_t from) const;
 
   std::vector<Node> nodes_{1};
   std::array<bool, 256> is_first_byte_{};
+  std::string common_start_;  ///< Of all spellings.
 };
 
 struct AddedTokens {

@@ -36,15 +36,23 @@ Bpe::Bpe(const Fields& model)
     model.expect(unknown_ != no_token, "unk_token", "in vocab");
   }
   const bool falls_back = model.flag("byte_fallback", false);
+  const auto token_of = [&](std::string_view spelling) { return vocabulary_.find(spelling).value_or(no_token); };
+  mark_token_ = token_of(space_mark);
   for (std::size_t byte = 0; byte < byte_tokens_.size(); ++byte) {
-    const auto token_of = [&](const std::string& spelling) { return vocabulary_.find(spelling).value_or(no_token); };
-    letter_tokens_[byte] = token_of(alphabet_.spell(std::string(1, static_cast<char>(byte))));
+    const std::string text(1, static_cast<char>(byte));
+    if (byte < ascii_tokens_.size()) ascii_tokens_[byte] = token_of(text);
+    letter_tokens_[byte] = token_of(alphabet_.spell(text));
     byte_tokens_[byte] = falls_back ? token_of(byte_token(static_cast<unsigned char>(byte))) : no_token;
   }
+  // The merges' spellings tell the whole story only if no character is dropped, and nothing else looks like the mark.
+  const std::string unknown = unknown_ != no_token ? *vocabulary_.spelling_of(unknown_) : "";
+  if (prefers_whole_words_ || mark_token_ == no_token || unknown.empty() || unknown.ends_with(space_mark))
+    keeps_marked_words_apart_ = false;
 }
 
 void Bpe::read_vocabulary(const Fields& model) {
   const Fields vocab = model.object("vocab");
+  vocabulary_.reserve(vocab.json().size());
   for (const auto& [spelling, id] : vocab.json().get_ref<const Json::object_t&>()) {
     vocab.expect(Fields::is_whole(id) && id.get<Index>() < id_limit, spelling.c_str(), "a whole number below ",
                  id_limit);
@@ -67,8 +75,14 @@ void Bpe::read_merges(const Fields& model) {
     const auto [left, right] = *halves;
     const std::array ids{id_of(left), id_of(right), id_of(join(left, right))};
     merges_.add(ids[0], ids[1], ids[2]);
+    if (right.starts_with(space_mark) && !left.ends_with(space_mark)) keeps_marked_words_apart_ = false;
     ++rank;
   }
+}
+
+Token Bpe::token_of_character(std::string_view character) const {
+  if (character.size() == 1) return ascii_tokens_[static_cast<unsigned char>(character.front())];
+  return character == space_mark ? mark_token_ : vocabulary_.find(character).value_or(no_token);
 }
 
 void Bpe::append_characters(std::string_view word, std::vector<Token>& tokens) const {
@@ -81,9 +95,9 @@ void Bpe::append_characters(std::string_view word, std::vector<Token>& tokens) c
   while (!word.empty()) {
     const std::string_view character = first_character(word);
     word.remove_prefix(character.size());
-    if (const std::optional<Token> id = vocabulary_.find(character)) {
+    if (const Token id = token_of_character(character); id != no_token) {
       release_waiting();
-      tokens.push_back(*id);
+      tokens.push_back(id);
     } else if (std::ranges::none_of(character, [&](char byte) { return token_of_byte(byte) == no_token; })) {
       for (const char byte : character) tokens.push_back(token_of_byte(byte));
     } else {

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <functional>
+#include <span>
 
+#include "nfc.hpp"
 #include "steps.hpp"
 
 namespace canon::detail::tokenizer {
@@ -17,8 +19,9 @@ class Normalizer {
 
   /// `text` is not empty.
   std::string operator()(std::string_view text) const {
-    std::string result(text);
-    for (const Step& step : steps_) result = step(result);
+    if (does_nothing()) return std::string(text);
+    std::string result = steps_.front()(text);
+    for (const Step& step : std::span(steps_).subspan(1)) result = step(result);
     return result;
   }
 
@@ -27,7 +30,7 @@ class Normalizer {
 
   static Step read_step(const Fields& step) {
     const std::string type = type_of(step);
-    if (type == "NFC") return composed;
+    if (type == "NFC") return Nfc();
     if (type == "Replace") return Replacement::read(step);
     require_implemented(type == "Prepend", step, "type", "NFC, Prepend, Replace or Sequence");
     return [prefix = nonempty_text(step, "prepend")](std::string_view text) { return join(prefix, text); };

@@ -10,6 +10,9 @@
 
 namespace canon::detail::tokenizer {
 
+/// What SentencePiece, and so Llama 2, writes for a space.
+inline constexpr std::string_view space_mark = "\xe2\x96\x81";
+
 inline constexpr std::size_t most_pieces = 128;
 
 /// From one to `most_pieces` stretches of one text. None is empty, and each starts where the one before ends.

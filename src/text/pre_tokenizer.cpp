@@ -23,7 +23,7 @@ bool is_digit_then_gpt2(const std::vector<Fields>& steps) {
 
 }  // namespace
 
-PreTokenizer::PreTokenizer(const Fields& file) {
+PreTokenizer::PreTokenizer(const Fields& file, bool may_cut_at_marks) {
   const std::vector<Fields> steps = steps_of(file, "pre_tokenizer", "pretokenizers");
   require(steps.size() <= most_steps, file.prefix(), "pre_tokenizer has more than ", most_steps, " steps");
   for (const Fields& step : steps) {
@@ -32,6 +32,8 @@ PreTokenizer::PreTokenizer(const Fields& file) {
     is_byte_level_ = type_of(step) == "ByteLevel";
   }
   if (is_digit_then_gpt2(steps)) steps_ = {Step{.split = digit_then_gpt2_splitter()}};
+  if (may_cut_at_marks && !is_byte_level_ && (steps_.empty() || !steps_.back().split))
+    steps_.push_back({.split = mark_run_splitter()});
 }
 
 PreTokenizer::Step PreTokenizer::read_step(const Fields& step) {
@@ -45,10 +47,9 @@ PreTokenizer::Step PreTokenizer::read_step(const Fields& step) {
   }
   require_implemented(type == "Metaspace", step, "type", "ByteLevel, Digits, Metaspace, Split or Sequence");
   const Metaspace metaspace = Metaspace::read(step);
-  const std::string mark = literal_pattern(metaspace.mark);
   return {.space = metaspace.mark,
           .prepend = metaspace.prepend,
-          .split = step.flag("split", true) ? splitter_for(join(mark, "[^", mark, "]*")) : nullptr};
+          .split = step.flag("split", true) ? mark_splitter(metaspace.mark) : nullptr};
 }
 
 void PreTokenizer::split_from(std::size_t step_index, std::string_view piece, bool starts_input,

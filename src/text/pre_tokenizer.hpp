@@ -8,7 +8,9 @@ namespace canon::detail::tokenizer {
 
 class PreTokenizer {
  public:
-  explicit PreTokenizer(const Fields& file);
+  /// Some files make one word of a whole text. If `may_cut_at_marks`, it is cut all the same, since short words are
+  /// quick to merge and can be remembered.
+  PreTokenizer(const Fields& file, bool may_cut_at_marks);
 
   /// Whether the vocabulary spells the words in the ByteAlphabet.
   bool is_byte_level() const { return is_byte_level_; }

@@ -2,9 +2,11 @@
 #include "splitter.hpp"
 
 #include <algorithm>
+#include <canon/core/error.hpp>
+#include <cstring>
 
+#include "ascii_cuts.hpp"
 #include "character_kinds.hpp"
-#include "gpt2_cuts.hpp"
 
 namespace canon::detail::tokenizer {
 namespace {
@@ -77,31 +79,59 @@ std::size_t end_of_llama3_piece(std::string_view text, std::size_t at) {
   return last_line_end != std::string_view::npos ? at + last_line_end + 1 : end_of_spaces(text, at);
 }
 
+template <bool keeps_runs>
+std::size_t end_of_marked_piece(std::string_view text, std::size_t at) {
+  const auto is_mark = [&](std::size_t place) {
+    return text.size() - place >= space_mark.size() &&
+           std::memcmp(&text[place], space_mark.data(), space_mark.size()) == 0;
+  };
+  if (is_mark(at)) at += space_mark.size();
+  while (keeps_runs && is_mark(at)) at += space_mark.size();
+  for (at = text.find(space_mark.front(), at); at != text.npos; at = text.find(space_mark.front(), at + 1))
+    if (is_mark(at)) return at;
+  return text.size();
+}
+
 template <auto end_of_piece>
 void split_at(std::string_view text, const PieceHandler& handle) {
   cut_into_pieces(text, handle, [text](std::size_t at) { return end_of_piece(text, at); });
 }
 
-template <bool digits_alone>
-void split_as_gpt2(std::string_view text, const PieceHandler& handle) {
-  Gpt2Cuts<digits_alone> cuts(text);
+/// The same, where `Rule` finds most of the cuts sooner.
+template <auto end_of_piece, class Rule>
+void split_by_rule(std::string_view text, const PieceHandler& handle) {
+  AsciiCuts<Rule> cuts(text);
   cut_into_pieces(text, handle, [&](std::size_t at) {
     const std::size_t end = cuts.end_of_piece(at);
-    return end != 0 ? end : end_of_gpt2_piece<digits_alone>(text, at);
+    return end != 0 ? end : end_of_piece(text, at);
   });
 }
+
+template <bool digits_alone>
+constexpr auto split_as_gpt2 = split_by_rule<end_of_gpt2_piece<digits_alone>, ascii::Gpt2Rule<digits_alone>>;
+
+template <int most_digits, Kinds letters>
+constexpr auto split_as_llama3 =
+    split_by_rule<end_of_llama3_piece<most_digits, letters>, ascii::Llama3Rule<most_digits == 1>>;
 
 }  // namespace
 
 Splitter digit_then_gpt2_splitter() { return split_as_gpt2<true>; }
 
+Splitter mark_splitter(std::string_view mark) {
+  if (mark == space_mark) return split_at<end_of_marked_piece<false>>;
+  return splitter_for(join(literal_pattern(mark), "[^", literal_pattern(mark), "]*"));
+}
+
+Splitter mark_run_splitter() { return split_at<end_of_marked_piece<true>>; }
+
 Splitter splitter_for(std::string_view pattern) {
   if (pattern == patterns::digit) return split_at<end_of_digits_piece<true>>;
   if (pattern == patterns::digits) return split_at<end_of_digits_piece<false>>;
   if (pattern == patterns::gpt2) return split_as_gpt2<false>;
-  if (pattern == patterns::llama3) return split_at<end_of_llama3_piece<3, kind::letter>>;
-  if (pattern == patterns::qwen2) return split_at<end_of_llama3_piece<1, kind::letter>>;
-  if (pattern == patterns::qwen3_5) return split_at<end_of_llama3_piece<1, kind::letter | kind::mark>>;
+  if (pattern == patterns::llama3) return split_as_llama3<3, kind::letter>;
+  if (pattern == patterns::qwen2) return split_as_llama3<1, kind::letter>;
+  if (pattern == patterns::qwen3_5) return split_as_llama3 < 1, kind::letter | kind::mark > ;
   return [regex = Regex(pattern)](std::string_view text, const PieceHandler& handle) { regex.split(text, handle); };
 }
 

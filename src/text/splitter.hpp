@@ -31,4 +31,10 @@ Splitter splitter_for(std::string_view pattern);
 /// In one pass, cuts by patterns::digit and then each piece by patterns::gpt2, as SmolLM2 does.
 Splitter digit_then_gpt2_splitter();
 
+/// Cuts before each `mark`, which is one character.
+Splitter mark_splitter(std::string_view mark);
+
+/// Cuts before each run of `space_mark`.
+Splitter mark_run_splitter();
+
 }  // namespace canon::detail::tokenizer

@@ -13,7 +13,7 @@ namespace canon::detail::tokenizer {
 struct Pipeline {
   explicit Pipeline(const Fields& file)
       : source(file.prefix()), model(file.object("model")), normalize(file), added(file, model.vocabulary(), normalize),
-        pre_tokenizer(file), post_processor(file, vocab()), decoder(file) {
+        pre_tokenizer(file, model.keeps_marked_words_apart()), post_processor(file, vocab()), decoder(file) {
     for (const char* key : {"truncation", "padding"}) require_implemented(!file.has(key), file, key, "null");
   }
 

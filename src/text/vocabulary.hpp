@@ -19,6 +19,11 @@ using TextMap = std::unordered_map<std::string, Value, TextHash, std::equal_to<>
 
 class Vocabulary {
  public:
+  void reserve(std::size_t count) {
+    ids_.reserve(count);
+    spellings_.reserve(count);
+  }
+
   /// Does nothing and returns false if another token has the id.
   bool add(const std::string& spelling, Token id) {
     if (const std::string* other = spelling_of(id)) return *other == spelling;

@@ -14,7 +14,7 @@
 
 namespace canon::detail::tokenizer {
 
-/// A hash table of a fixed size, which forgets everything when it is full. It takes 2 MB, and at most about 8 MB.
+/// A hash table that grows once, and then forgets everything when it is full. It takes 2 MB, and at most about 20 MB.
 class WordCache {
  public:
   /// Appends the tokens of the words. `encode` gets those that are new, as a span of pointers to Word.
@@ -25,53 +25,52 @@ class WordCache {
       keys_[i] = key_of(words[i], text_end);
       __builtin_prefetch(&slots_[home_of(keys_[i])]);
     }
-    // Copying all of a slot's tokens, and counting only those in use, needs no branch.
+    // Copying more tokens than a word has, and counting only its own, needs no loop.
     std::size_t count = 0;
     const auto flush = [&] { ids.insert(ids.end(), found_.begin(), found_.begin() + std::exchange(count, 0)); };
     bool has_encoded = false;
     for (std::size_t i = 0; i < words.size(); ++i) {
       Slot* slot = slot_for(words[i], keys_[i]);
-      if (slot != nullptr && slot->count > 0) {
-        std::memcpy(&found_[count], slot->tokens.data(), sizeof(slot->tokens));
-        count += static_cast<std::size_t>(slot->count);
+      if (!is_new(slot) && slot->count <= tokens_in_copy) {
+        const void* from = slot->overflows ? static_cast<const void*>(tokens_of(*slot).data()) : slot;
+        std::memcpy(&found_[count], from, sizeof(Slot));
+        count += slot->count;
         continue;
       }
       flush();
       if (is_new(slot) && !std::exchange(has_encoded, true)) encode(new_words(words, i));
-      const std::vector<Token>& tokens = is_new(slot) ? words_[i].tokens : large_entry(*slot).tokens;
+      const std::span<const Token> tokens = is_new(slot) ? words_[i].tokens : tokens_of(*slot);
       ids.insert(ids.end(), tokens.begin(), tokens.end());
       if (is_new(slot)) remember(words_[i], keys_[i], slot);
     }
     flush();
-    if (stored_words_ >= most_words || large_bytes_ >= most_large_bytes) forget();
+    make_room();
   }
 
  private:
-  static constexpr int slot_bits = 16;
-  static constexpr std::size_t slot_count = std::size_t{1} << slot_bits;
-  static constexpr std::size_t most_words = slot_count * 3 / 4;
-  static constexpr std::size_t most_large_bytes = std::size_t{1} << 22;
+  static constexpr int most_slot_bits = 18;
+  static constexpr std::size_t most_slots = std::size_t{1} << most_slot_bits;
+  static constexpr std::size_t most_overflow = 2'000'000;
   static constexpr std::size_t most_probes = 16;  ///< So no choice of words can make a search slow.
   static constexpr std::size_t longest_word = 256;
   static constexpr std::size_t longest_short_word = 15;
   static constexpr std::size_t tokens_in_slot = 3;
+  static constexpr std::size_t tokens_in_copy = 8;
 
-  /// A short word's bytes, then zeros, and its length in the last byte. For a longer word, a hash and then all ones.
+  /// A short word's bytes, then zeros, and its length in the last byte. For a longer word, a hash and minus its length.
   using Key = std::array<std::uint64_t, 2>;
 
-  /// A short word of few tokens needs nothing but its slot.
+  /// A short word of few tokens needs nothing but its slot. The tokens of any other are in `overflow_`, from the place
+  /// that `tokens[0]` gives, and a long word's bytes follow them there.
   struct alignas(32) Slot {
-    Key key{};
     std::array<Token, tokens_in_slot> tokens{};
-    std::int32_t count = 0;  ///< Of those tokens. Below zero, it is the number of a LargeEntry, counted from -1.
+    std::uint16_t count = 0;
+    bool overflows = false;
+    Key key{};
 
     bool is_free() const { return count == 0; }
   };
-
-  struct LargeEntry {
-    std::string word;
-    std::vector<Token> tokens;
-  };
+  static_assert(sizeof(Slot) == tokens_in_copy * sizeof(Token));
 
   /// For each length of a short word, which bits of 16 bytes are the word's, and those that state its length.
   struct KeyBits {
@@ -91,7 +90,7 @@ class WordCache {
 
   /// It may read beyond the word, up to `text_end`.
   static Key key_of(std::string_view word, const char* text_end) {
-    if (word.size() > longest_short_word) return {std::hash<std::string_view>{}(word), ~std::uint64_t{0}};
+    if (word.size() > longest_short_word) return {std::hash<std::string_view>{}(word), -word.size()};
     Key bytes{};
     if (text_end - word.data() >= std::ptrdiff_t{sizeof(Key)}) {
       std::memcpy(bytes.data(), word.data(), sizeof(Key));
@@ -102,21 +101,32 @@ class WordCache {
     return {(bytes[0] & bits.word[0]) | bits.length[0], (bytes[1] & bits.word[1]) | bits.length[1]};
   }
 
-  static std::size_t home_of(const Key& key) {
-    return (std::rotl(key[0] * hash_factor, 32) ^ key[1]) * hash_factor >> (64 - slot_bits);
+  std::size_t home_of(const Key& key) const {
+    return ((std::rotl(key[0] * hash_factor, 32) ^ key[1]) * hash_factor >> (64 - most_slot_bits)) & last_slot_;
   }
 
-  const LargeEntry& large_entry(const Slot& slot) const { return large_entries_[-1 - slot.count]; }
+  /// Of a slot that overflows.
+  std::span<const Token> tokens_of(const Slot& slot) const { return {&overflow_[slot.tokens[0]], slot.count}; }
 
-  /// The word's slot, or else a free one, or else null.
-  Slot* slot_for(std::string_view word, const Key& key) {
+  /// Of a slot with the word's key.
+  bool holds(const Slot& slot, std::string_view word) const {
+    return word.size() <= longest_short_word ||
+           std::memcmp(tokens_of(slot).data() + slot.count, word.data(), word.size()) == 0;
+  }
+
+  /// The first slot from the key's home on that is free or that `is_wanted`, or else null.
+  Slot* probe(const Key& key, const auto& is_wanted) {
     const std::size_t home = home_of(key);
-    for (std::size_t probe = 0; probe < most_probes; ++probe) {
-      Slot& slot = slots_[(home + probe) % slot_count];
-      const bool has_key = slot.key[0] == key[0] && slot.key[1] == key[1];
-      if (has_key ? word.size() <= longest_short_word || large_entry(slot).word == word : slot.is_free()) return &slot;
+    for (std::size_t step = 0; step < most_probes; ++step) {
+      Slot& slot = slots_[(home + step) & last_slot_];
+      if (is_wanted(slot) || slot.is_free()) return &slot;
     }
     return nullptr;
+  }
+
+  Slot* slot_for(std::string_view word, const Key& key) {
+    return probe(key,
+                 [&](const Slot& slot) { return slot.key[0] == key[0] && slot.key[1] == key[1] && holds(slot, word); });
   }
 
   static bool is_new(const Slot* slot) { return slot == nullptr || slot->is_free(); }
@@ -135,29 +145,45 @@ class WordCache {
   void remember(Word& word, const Key& key, Slot* slot) {
     if (word.text.size() > longest_word) word = {};  // Gives back its memory.
     if (slot == nullptr || word.tokens.empty()) return;
-    if (word.text.size() <= longest_short_word && word.tokens.size() <= tokens_in_slot) {
-      *slot = {.key = key, .count = static_cast<std::int32_t>(word.tokens.size())};
-      std::ranges::copy(word.tokens, slot->tokens.begin());
-    } else {
-      large_entries_.push_back({.word = std::string(word.text), .tokens = word.tokens});
-      large_bytes_ += sizeof(LargeEntry) + word.text.size() + word.tokens.size() * sizeof(Token);
-      *slot = {.key = key, .count = -static_cast<std::int32_t>(large_entries_.size())};
-    }
+    const std::size_t count = word.tokens.size();
+    const std::string_view long_text = word.text.size() > longest_short_word ? word.text : "";
+    *slot = {.count = static_cast<std::uint16_t>(count),
+             .overflows = count > tokens_in_slot || !long_text.empty(),
+             .key = key};
     ++stored_words_;
+    if (!slot->overflows) {
+      std::ranges::copy(word.tokens, slot->tokens.begin());
+      return;
+    }
+    const std::size_t place = overflow_.size();
+    slot->tokens[0] = static_cast<Token>(place);
+    overflow_.resize(place + std::max(tokens_in_copy, count + (long_text.size() + sizeof(Token) - 1) / sizeof(Token)));
+    std::memcpy(std::ranges::copy(word.tokens, &overflow_[place]).out, long_text.data(), long_text.size());
   }
 
-  void forget() {
-    std::ranges::fill(slots_, Slot{});
-    large_entries_.clear();
-    stored_words_ = large_bytes_ = 0;
+  void make_room() {
+    if (slots_.size() < most_slots && stored_words_ >= slots_.size() * 5 / 8) {
+      const std::vector<Slot> old = std::exchange(slots_, std::vector<Slot>(most_slots));
+      last_slot_ = most_slots - 1;
+      for (const Slot& slot : old) {
+        if (slot.is_free()) continue;
+        if (Slot* place = probe(slot.key, [](const Slot& /*taken*/) { return false; })) *place = slot;
+      }
+    }
+    if (stored_words_ >= most_slots * 3 / 4 || overflow_.size() >= most_overflow) {
+      std::ranges::fill(slots_, Slot{});
+      overflow_.clear();
+      stored_words_ = 0;
+    }
   }
 
-  std::vector<Slot> slots_ = std::vector<Slot>(slot_count);
-  std::vector<LargeEntry> large_entries_;
-  std::size_t stored_words_ = 0, large_bytes_ = 0;
+  std::vector<Slot> slots_ = std::vector<Slot>(most_slots / 4);
+  std::size_t last_slot_ = slots_.size() - 1;
+  std::vector<Token> overflow_;
+  std::size_t stored_words_ = 0;
   // For the words of one call.
   std::array<Key, most_pieces> keys_{};
-  std::array<Token, most_pieces * tokens_in_slot> found_{};
+  std::array<Token, most_pieces * tokens_in_copy> found_{};
   std::array<Word, most_pieces> words_{};
   std::vector<Word*> new_words_;
 };

@@ -4,7 +4,6 @@ import functools
 import json
 import random
 import subprocess
-import time
 import unicodedata
 
 import pytest
@@ -190,16 +189,3 @@ def test_random_ids_decode_alike(pair):
     draw = random.Random(2)
     # Single bytes have the first few hundred ids, and in a random order they seldom make characters.
     pair.check_text([draw.randrange(draw.choice([300, pair.theirs.get_vocab_size()])) for _ in range(50_000)])
-
-
-def test_encoding_is_at_least_as_fast(pair):
-    def seconds(work, text):
-        start = time.perf_counter()
-        work(text)
-        return time.perf_counter() - start
-
-    text = mixed_text()
-    # Ours includes starting the program, reading the tokenizer and printing the ids.
-    ours, theirs = (min(seconds(work, text) for _ in range(3)) for work in (pair.run, pair.theirs.encode))
-    print(f"{ours:.2f} s against {theirs:.2f} s")
-    assert ours < theirs

@@ -72,6 +72,18 @@ TEST_CASE("splitter: each well-known pattern cuts random Unicode as PCRE2 does")
   }
 }
 
+TEST_CASE("splitter: marks for spaces are found as PCRE2 finds them") {
+  for (const auto& [split, pattern] :
+       {std::pair{parts::mark_splitter("▁"), "▁[^▁]*"}, std::pair{parts::mark_run_splitter(), "▁+[^▁]*"}}) {
+    canon::Random random(1);
+    const parts::Splitter regex = by_pcre2(pattern);
+    for (int i = 0; i < 100; ++i) {
+      const std::string text = parts::replaced(random_text(random), " ", "▁");
+      REQUIRE(pieces_of(split, text) == pieces_of(regex, text));
+    }
+  }
+}
+
 TEST_CASE("splitter: one pass cuts as single digits and then GPT-2's pattern do") {
   const parts::Splitter digit = by_pcre2(patterns::digit);
   const parts::Splitter gpt2 = by_pcre2(patterns::gpt2);

@@ -120,7 +120,10 @@ TEST_CASE("tokenizer: more words than it remembers are still told apart") {
   canon::Random random(2);
   const Tokenizer tokenizer = RandomMerges(random).tokenizer();
   std::string text;
-  for (int i = 0; i < 70'000; ++i) text += random_word(random, 9 + i % 9) + "\n";
+  for (int i = 0; i < 260'000; ++i) {
+    text += random_word(random, 12 + i % 6) + "\n";
+    if (i == 60'000) text += text;  // The table has grown by then, and these words are in it.
+  }
   CHECK((tokenizer.decode(tokenizer.encode(text)) == text));
 }
 
@@ -149,6 +152,23 @@ TEST_CASE("tokenizer: a character with no token becomes bytes, or else the unkno
   CHECK(tokenizer.decode(Ids{6, 2, 3, 6}) == "aé a");
   CHECK(tokenizer.decode(Ids{6}, {.continues_text = true}) == " a");
   CHECK(tokenizer.decode(Ids{2, 5}) == "\ufffda");
+}
+
+TEST_CASE("tokenizer: where the whole text is one word, a token may reach across a space") {
+  const auto with_merge = [](const char* left, const char* right, const char* other_changes = "{}") {
+    nlohmann::json changes = nlohmann::json::parse(other_changes);
+    changes["model"]["vocab"][std::string(left) + right] = 7;
+    changes["model"]["merges"] = std::vector<std::vector<std::string>>{{left, right}, {"▁", "a"}};
+    return open(byte_fallback_tokenizer, changes.dump());
+  };
+  CHECK(with_merge("a", "▁").encode("a a") == Ids{1, 4, 7, 5});
+  CHECK(with_merge("<0xA9>", "▁").encode("é a") == Ids{1, 4, 2, 7, 5});
+  CHECK(with_merge("<unk>", "▁").encode("x a") == Ids{1, 4, 7, 5});
+  CHECK(with_merge("▁", "▁").encode("a   a  ") == Ids{1, 6, 7, 6, 7});
+  // With no unknown token, x is dropped.
+  CHECK(with_merge("▁", "▁", R"({"model": {"unk_token": null}})").encode("x a") == Ids{1, 7, 5});
+  const char* whole_words = R"({"model": {"ignore_merges": true, "vocab": {"▁a▁a": 7}}})";
+  CHECK(open(byte_fallback_tokenizer, whole_words).encode("a a") == Ids{1, 7});
 }
 
 TEST_CASE("tokenizer: NFC orders marks and composes them, and loses no Hangul vowel") {
