@@ -50,7 +50,7 @@ class WordCache {
  private:
   static constexpr int most_slot_bits = 18;
   static constexpr std::size_t most_slots = std::size_t{1} << most_slot_bits;
-  static constexpr std::size_t most_overflow = 2'000'000;
+  static constexpr std::size_t most_overflow = 1'500'000;
   static constexpr std::size_t most_probes = 16;  ///< So no choice of words can make a search slow.
   static constexpr std::size_t longest_word = 256;
   static constexpr std::size_t longest_short_word = 15;
@@ -63,7 +63,7 @@ class WordCache {
   /// A short word of few tokens needs nothing but its slot. The tokens of any other are in `overflow_`, from the place
   /// that `tokens[0]` gives, and a long word's bytes follow them there.
   struct alignas(32) Slot {
-    std::array<Token, tokens_in_slot> tokens{};
+    std::array<Token, tokens_in_slot> tokens{};  ///< First, so that a copy of the slot starts with them.
     std::uint16_t count = 0;
     bool overflows = false;
     Key key{};
