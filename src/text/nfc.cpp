@@ -2,8 +2,8 @@
 
 #include <utf8proc.h>
 
-#include <algorithm>
 #include <array>
+#include <map>
 #include <span>
 
 #include "unicode.hpp"
@@ -56,16 +56,23 @@ std::vector<std::uint8_t> quick_check_classes() {
 /// Sets `points` to NFD. utf8proc can order the marks too, but takes quadratic time on a long run of them.
 void decompose(std::string_view text, std::vector<CodePoint>& points) {
   points.clear();
+  std::multimap<int, CodePoint> marks;  // The latest run of them, by combining class and then in the text's order.
+  const auto end_run = [&] {
+    for (const auto& mark : marks) points.push_back(mark.second);
+    marks.clear();
+  };
   while (!text.empty()) {
     const Decomposition decomposition(pop_code_point(text));
-    points.insert(points.end(), decomposition.parts().begin(), decomposition.parts().end());
+    for (const CodePoint part : decomposition.parts()) {
+      if (const int mark_class = combining_class(part); mark_class != 0) {
+        marks.emplace(mark_class, part);
+      } else {
+        end_run();
+        points.push_back(part);
+      }
+    }
   }
-  const auto is_mark = [](CodePoint point) { return combining_class(point) != 0; };
-  for (auto end = points.begin(); end != points.end();) {
-    const auto start = std::find_if(end, points.end(), is_mark);
-    end = std::find_if_not(start, points.end(), is_mark);
-    if (end - start > 1) std::ranges::stable_sort(start, end, {}, combining_class);
-  }
+  end_run();
 }
 
 /// utf8proc 2.8 loses U+11A7 after a Hangul syllable. It never meets the two, since that vowel starts a new stretch.
