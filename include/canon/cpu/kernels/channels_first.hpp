@@ -24,7 +24,7 @@ CANON_INLINE Pack<Accum<T>> load_tokens(const T* from, int pack) {
   if constexpr (SixteenBits<T>) {
     return load_from_twin(from, pack, Whole{});
   } else {
-    return load(from);
+    return load_across_lines(from);
   }
 }
 

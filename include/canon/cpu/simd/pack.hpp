@@ -151,6 +151,20 @@ CANON_INLINE void store(T* to, Pack<T> value, Whole = {}) {
   eigen::pstoreu(to, value.native);
 }
 
+/// Like load, for a pack that probably lies across two cache lines. With AVX-512 it is read in halves, which on Zen 5
+/// is faster when those lines are still on their way from memory.
+template <std::floating_point T>
+CANON_INLINE Pack<T> load_across_lines(const T* from) {
+#if defined(EIGEN_VECTORIZE_AVX512)
+  const auto* halves = reinterpret_cast<const __m256i_u*>(from);
+  const __m512i low = _mm512_castsi256_si512(_mm256_loadu_si256(halves));
+  return Pack<T>::of(
+      reinterpret_cast<typename Pack<T>::Native>(_mm512_inserti64x4(low, _mm256_loadu_si256(halves + 1), 1)));
+#else
+  return load(from);
+#endif
+}
+
 [[gnu::noinline]] inline void copy_bytes(void* to, const void* from, std::size_t count) {
   std::memcpy(to, from, count);
 }
