@@ -1,4 +1,6 @@
 // Gives CPU tensors the CUDA kernels, on the emulator, so that the tests can check cuda.cpp's half without a card.
+#include <simt.hpp>
+
 #include "../src/on_cuda.hpp"
 #include "../src/operators.hpp"
 
@@ -6,7 +8,7 @@ namespace canon_layers::detail {
 namespace {
 
 struct OnEmulator : OnStream {
-  explicit OnEmulator(const Tensor& x) : OnStream(x, nullptr) {}
+  explicit OnEmulator(const Tensor& x) : OnStream(x, nullptr) { simt::share_all_memory(); }
 };
 
 }  // namespace

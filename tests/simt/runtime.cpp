@@ -35,6 +35,7 @@ const char* last_failure = "";
 cudaStream_t capturing = nullptr;
 cudaGraph_t captured = nullptr;
 bool capture_broken = false;
+bool shares_all_memory = false;
 
 /// What may not happen during a capture also spoils it.
 cudaError_t unless_capturing() {
@@ -51,14 +52,18 @@ void mark_allocations(void (*mark)(const volatile void*, std::size_t)) {
 }
 
 bool has_rows(const void* start, std::size_t pitch, std::size_t width, std::size_t height, bool on_device) {
-  return pitch >= width && simt::is_device_memory(start, (height - 1) * pitch + width) == on_device;
+  return pitch >= width &&
+         (shares_all_memory || simt::is_device_memory(start, (height - 1) * pitch + width) == on_device);
 }
 
 }  // namespace
 
 namespace simt {
 
+void share_all_memory() { shares_all_memory = true; }
+
 bool is_device_memory(const void* start, std::size_t bytes) {
+  if (shares_all_memory) return true;
   auto found = allocations.upper_bound(static_cast<const char*>(start));
   if (found == allocations.begin()) return false;
   --found;

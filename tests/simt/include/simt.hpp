@@ -33,6 +33,9 @@ bool claim(cudaStream_t stream, const void* memory);
 /// True if these bytes are within one allocation of device memory.
 bool is_device_memory(const void* start, std::size_t bytes);
 
+/// From now on any address is both the host's and the card's. It is for tensors that another library allocates.
+void share_all_memory();
+
 // For device code.
 unsigned thread_index();
 unsigned block_index();
