@@ -4,12 +4,13 @@
 // found by vector instructions, with no branch for the processor to guess.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdint>
 #include <cstring>
 #include <string_view>
+
+#include "unicode.hpp"
 
 namespace canon::detail::tokenizer {
 namespace ascii {
@@ -76,7 +77,7 @@ class AsciiCuts {
 
   /// Where the piece ends that starts at byte `at`, or zero if it is not so simple. `at` may not go down.
   std::size_t end_of_piece(std::size_t at) {
-    if (text_[at] == '\'' || (text_[at] & 0x80) != 0) return 0;
+    if (text_[at] == '\'' || !is_ascii(text_[at])) return 0;
     std::uint64_t ahead = at - start_ < width ? cuts_ >> (at - start_) : 0;
     if (ahead == 0) ahead = look_from(at);
     if (ahead == 0) return 0;

@@ -10,18 +10,11 @@ namespace canon::detail {
 template <class T, class D>
 [[gnu::noinline]] Tensor<T> conv_with_shared_taps(Context<T, D>& ctx, const Conv& layer, Tensor<T> x) {
   const Tensor<T> y = ctx.tensor(x.rows(), x.cols());
-  op::CanonForward<T> forward = layer.forward(ctx, x.view, y.view);
+  const op::CanonForward<T> forward = layer.forward(ctx, x.view, y.view);
   const View<T> wide = ctx.arena.template matrix<T>(forward.taps.rows, x.cols());
-  const View<Accum<T>> dwide = ctx.template saved<Accum<T>>(wide.rows, wide.cols);
   ctx.run(op::ShareTapsForward<T>{.taps = forward.taps, .wide = wide});
-  forward.taps = wide;
-  ctx.run(forward);
-  ctx.record([=](Tape<T, D>& tape) {
-    op::CanonBackward<T> backward = layer.backward(tape, forward, tape.gradient(y), tape.overwrite(x));
-    const View<Accum<T>> dtaps = std::exchange(backward.dtaps, dwide);
-    tape.device().zero(dwide);
-    tape.run(backward);
-    if (dtaps) tape.run(op::ShareTapsBackward<T>{.dwide = dwide, .dtaps = dtaps});
+  run_with_wide_taps(ctx, layer, x, y, forward, wide, [](auto& tape, auto dwide, auto dtaps) {
+    tape.run(op::ShareTapsBackward<T>{.dwide = dwide, .dtaps = dtaps});
   });
   return y;
 }

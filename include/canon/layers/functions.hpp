@@ -132,19 +132,12 @@ struct Conv {
   }
 };
 
-/// Runs a dilated convolution as a plain one, with rows of zeros between its taps.
+/// Runs `forward` with taps that were spread out from the layer's own. In the backward pass, fold(tape, dwide, dtaps)
+/// adds their gradient to that of the layer's taps.
 template <class T, class D>
-[[gnu::noinline]] void run_dilated(Context<T, D>& ctx, const Conv& layer, Tensor<T> x, Tensor<T> y) {
-  op::CanonForward<T> forward = layer.forward(ctx, x.view, y.view);
-  const Index taps = forward.taps.rows;
-  const Index dilation = layer.options.dilation;
-  require(dilation >= 1 && dilation <= max_repeats, "conv: dilation is ", dilation, ", but must be from 1 to ",
-          max_repeats);
-  const auto rows_with_taps = [=](auto all) { return decltype(all){all.data, taps, all.cols, dilation * all.cols}; };
-  const View<T> wide = ctx.arena.template matrix<T>((taps - 1) * dilation + 1, x.cols());
+void run_with_wide_taps(Context<T, D>& ctx, const Conv& layer, Tensor<T> x, Tensor<T> y, op::CanonForward<T> forward,
+                        View<T> wide, auto fold) {
   const View<Accum<T>> dwide = ctx.template saved<Accum<T>>(wide.rows, wide.cols);
-  if (!ctx.arena.is_measuring()) ctx.weights.device().zero(wide);
-  ctx.run(op::Add<T>{.a = forward.taps, .y = rows_with_taps(wide)});
   forward.taps = wide;
   ctx.run(forward);
   ctx.record([=](Tape<T, D>& tape) {
@@ -152,7 +145,24 @@ template <class T, class D>
     const View<Accum<T>> dtaps = std::exchange(backward.dtaps, dwide);
     tape.device().zero(dwide);
     tape.run(backward);
-    if (dtaps) tape.run(op::Add<Accum<T>>{.a = rows_with_taps(dwide), .b = dtaps, .y = dtaps});
+    if (dtaps) fold(tape, dwide, dtaps);
+  });
+}
+
+/// Runs a dilated convolution as a plain one, with rows of zeros between its taps.
+template <class T, class D>
+[[gnu::noinline]] void run_dilated(Context<T, D>& ctx, const Conv& layer, Tensor<T> x, Tensor<T> y) {
+  const op::CanonForward<T> forward = layer.forward(ctx, x.view, y.view);
+  const Index taps = forward.taps.rows;
+  const Index dilation = layer.options.dilation;
+  require(dilation >= 1 && dilation <= max_repeats, "conv: dilation is ", dilation, ", but must be from 1 to ",
+          max_repeats);
+  const auto rows_with_taps = [=](auto all) { return decltype(all){all.data, taps, all.cols, dilation * all.cols}; };
+  const View<T> wide = ctx.arena.template matrix<T>((taps - 1) * dilation + 1, x.cols());
+  if (!ctx.arena.is_measuring()) ctx.weights.device().zero(wide);
+  ctx.run(op::Add<T>{.a = forward.taps, .y = rows_with_taps(wide)});
+  run_with_wide_taps(ctx, layer, x, y, forward, wide, [=](auto& tape, auto dwide, auto dtaps) {
+    tape.run(op::Add<Accum<T>>{.a = rows_with_taps(dwide), .b = dtaps, .y = dtaps});
   });
 }
 
